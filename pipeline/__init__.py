@@ -1,0 +1,1 @@
+"""schedmetrics: exact Prometheus metrics from scheduler events on Kafka."""

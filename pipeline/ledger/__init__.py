@@ -1,0 +1,1 @@
+"""The records that replicas share, and the pure fold from records to totals."""

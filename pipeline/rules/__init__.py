@@ -1,0 +1,1 @@
+"""What a rule is, and how rule files are loaded and checked."""

@@ -1,0 +1,121 @@
+"""Rules as the engine runs them and the ledger stores them: checked, with every shorthand spelled out.
+
+These structs are part of the ledger's format. A new field needs a default.
+"""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+Path = tuple[str | int, ...]
+Pairs = tuple[tuple[str, str], ...]
+MetricType = Literal["counter", "gauge", "histogram"]
+Role = Literal["add", "set", "remove", "start", "end"]
+
+CLUSTER = "cluster"
+OVERFLOW = "__overflow__"
+
+
+class Field(Struct, frozen=True, omit_defaults=True):
+    """The first of `paths` that is present. With no paths it is the constant `default`.
+
+    `default` is None where the field is required. An empty one drops a label, or skips a missing value.
+    """
+
+    paths: tuple[Path, ...] = ()
+    default: str | None = None
+    listed: tuple[str, ...] = ()
+
+
+class Condition(Struct, frozen=True):
+    """Holds when the field has one of `values`. The empty string stands for an absent field."""
+
+    field: Field
+    values: tuple[str, ...]
+
+
+class Label(Struct, frozen=True):
+    name: str
+    field: Field
+
+
+class Feed(Struct, frozen=True, omit_defaults=True):
+    """One kind of event that changes a metric, and how to read it."""
+
+    role: Role
+    match: tuple[Condition, ...] = ()
+    unless: tuple[tuple[Condition, ...], ...] = ()
+    only: tuple[Condition, ...] = ()
+    labels: tuple[Label, ...] = ()
+    value: Field | None = None
+    scale: float = 1.0
+    key: Field | None = None
+    # The label that takes the names in `value`, when that is a map.
+    each: str = ""
+    # `value` and `key` are the file's `count` and `key`, which apply to events that feed only counters.
+    counts: bool = False
+    siblings: tuple[Pairs, ...] = ()
+
+
+class Metric(Struct, frozen=True, omit_defaults=True):
+    name: str
+    type: MetricType
+    help: str
+    feeds: tuple[Feed, ...] = ()
+    also_named: tuple[str, ...] = ()
+    buckets: tuple[float, ...] = ()
+    max_series: int = 100_000
+    expire_after: float | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name, *self.also_named)
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        names = {label.name for feed in self.feeds for label in feed.labels}
+        return tuple(sorted(names | {feed.each for feed in self.feeds if feed.each}))
+
+    @property
+    def holds_readings(self) -> bool:
+        return any(feed.role == "set" for feed in self.feeds)
+
+    @property
+    def layout(self) -> tuple[object, ...]:
+        """Totals survive any change to a rule that leaves this as it was."""
+        return (self.type, self.holds_readings, self.label_names, self.buckets)
+
+
+class RuleFile(Struct, frozen=True, omit_defaults=True):
+    """An event counts in all of a file's matching rules or in none."""
+
+    name: str
+    metrics: tuple[Metric, ...]
+    cluster: Field
+    id: Field | None = None
+    source: Field | None = None
+    time: Field | None = None
+    watching_since: Field | None = None
+    is_pack: bool = False
+
+
+class Limits(Struct, frozen=True):
+    event_bytes: int = 1 << 20
+    event_depth: int = 64
+    label_bytes: int = 1024
+    series: int = 100_000
+    keys: int = 1_000_000
+    key_seconds: float = 7 * 86400.0
+    id_window: int = 100_000
+
+
+class RuleSet(Struct, frozen=True):
+    """All that the replicas of a group must agree on."""
+
+    files: tuple[RuleFile, ...] = ()
+    limits: Limits = Limits()
+
+    @property
+    def metrics(self) -> Iterator[Metric]:
+        return (metric for file in self.files for metric in file.metrics)
