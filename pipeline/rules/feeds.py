@@ -1,0 +1,236 @@
+"""From one written source of a rule to the feed that the engine runs."""
+
+import math
+from itertools import product
+from typing import TypeVar
+
+from msgspec import UNSET, UnsetType
+
+from pipeline.rules import spec
+from pipeline.rules.model import CLUSTER, Condition, Feed, Field, Label, Pairs, Path, Role
+from pipeline.rules.names import LABEL
+from pipeline.rules.paths import parse_path, spell_path
+from pipeline.rules.problems import Place, Problem, did_you_mean
+from pipeline.rules.quantities import parse_number
+
+T = TypeVar("T")
+MAX_SIBLINGS = 100
+
+
+def as_list(value: T | list[T]) -> list[T]:
+    return value if isinstance(value, list) else [value]
+
+
+def texts(values: spec.Scalar | list[spec.Scalar]) -> tuple[str, ...]:
+    return tuple("" if value is None else str(value).strip() for value in as_list(values))
+
+
+def paths_at(written: spec.Paths, *place: str | int) -> tuple[Path, ...]:
+    try:
+        return tuple(map(parse_path, as_list(written) or [""]))
+    except ValueError as error:
+        raise Problem(str(error), *place) from None
+
+
+def optional_field(written: spec.Paths | None, *place: str | int, default: str = "") -> Field | None:
+    return None if written is None else Field(paths_at(written, *place), default)
+
+
+class Feeds:
+    """Builds the feeds of one rule. Raises Problem with a place inside the rule."""
+
+    def __init__(self, rule: spec.Rule, file: spec.File) -> None:
+        self._rule = rule
+        self._fields = file.fields
+        self._listed = {
+            path: texts(values)
+            for key, values in (file.values | rule.values).items()
+            for path in paths_at(key, "values", key)
+        }
+        self._defaults: dict[Path, str] = {}
+        self._used: set[Path] = set()
+
+    def all(self) -> tuple[Feed, ...]:
+        rule = self._rule
+        sources: list[tuple[Place, spec.Source]] = [((), rule)]
+        sources += [(("also_from", index), source) for index, source in enumerate(rule.also_from)]
+        feeds = [self._source(source, place) for place, source in sources]
+        if len({feed.role for feed in feeds}) > 1:
+            raise Problem("a gauge is either set, or moved with add and subtract, but not both", "also_from")
+        self._use_defaults(rule, ())
+        labels = {label.name for feed in feeds for label in feed.labels}
+        for index, removal in enumerate(as_list(rule.remove)):
+            if feeds[0].role != "set":
+                raise Problem("remove is for gauges that are set; others can have expire_after", "remove")
+            feeds.append(self._removal(removal, labels, ("remove", index)))
+        if rule.since:
+            key = self._field(rule.since.key, ("since", "key")) if rule.since.key else feeds[0].key
+            feeds.append(Feed("start", *self._selection(rule.since, ("since",)), key=key))
+        self._check_used(rule.values, ("values",))
+        for place, source in sources:
+            self._check_used(source.defaults, (*place, "defaults"))
+        return tuple(feeds)
+
+    def _source(self, source: spec.Source, place: Place) -> Feed:
+        rule = self._rule
+        self._use_defaults(source, place)
+        value = _inherit(source.value, rule.value, None)
+        key = _inherit(source.key, rule.key, None)
+        each = _inherit(source.each, rule.each, None) or ""
+        mode = _inherit(source.mode, rule.mode, "")
+        scale = _inherit(source.scale, rule.scale, 1.0)
+        labels = self._labels(_inherit(source.labels, rule.labels, []), (*place, "labels"))
+        zeros = _inherit(source.start_at_zero, rule.start_at_zero, [])
+        is_set = rule.type == "gauge" and mode in ("", "set")
+        role: Role = "end" if rule.since else "set" if is_set else "add"
+        observes = rule.type == "histogram" and not rule.since
+
+        for wrong, at, cause in [
+            (mode and rule.type != "gauge", "mode", "mode is for gauges"),
+            (rule.since and rule.type != "histogram", "since", "since is for histograms"),
+            (rule.since and not key, "since", "since needs key, the field that the two events share"),
+            (rule.since and value, "value", "with since, the value is the time between the two events"),
+            (not value and (observes or is_set), "type", f"this {rule.type} needs value, the field to read"),
+            (
+                key and (observes or rule.type == "gauge"),
+                "key",
+                "key is for counters, and histograms with since",
+            ),
+            (each and not is_set, "each", "each is for gauges that are set"),
+            (each and not LABEL.fullmatch(each), "each", f'"{each}" is not a label name'),
+            (each in (label.name for label in labels), "each", f'"{each}" is already a label'),
+            (zeros and role != "add", "start_at_zero", "start_at_zero is for metrics that add up values"),
+            (
+                not 0 < abs(scale) < 1e18 or not math.isfinite(scale),
+                "scale",
+                "scale must not be 0 or above 1e18",
+            ),
+            (scale < 0 and rule.type != "gauge", "scale", "only a gauge can have a negative scale"),
+        ]:
+            if wrong:
+                raise Problem(cause, *place, at)
+
+        value_field = self._value(value, (*place, "value")) if value else None
+        key_field = self._field(key, (*place, "key")) if key else None
+        counts = (
+            rule.type == "counter" and not (value or key) and bool(self._fields.count or self._fields.key)
+        )
+        if counts:
+            value_field = optional_field(self._fields.count, default="1")
+            key_field = optional_field(self._fields.key)
+        return Feed(
+            role,
+            *self._selection(source, place),
+            only=self._conditions(source.only, (*place, "only")),
+            labels=labels,
+            value=value_field,
+            scale=-scale if mode == "subtract" else scale,
+            key=key_field,
+            each=each,
+            counts=counts,
+            siblings=_siblings(zeros, labels, (*place, "start_at_zero")),
+        )
+
+    def _removal(self, removal: spec.Removal, known: set[str], place: Place) -> Feed:
+        labels = self._labels(removal.labels, (*place, "labels"))
+        for label in labels:
+            if label.name not in known:
+                cause = f'the gauge has no label "{label.name}"{did_you_mean(label.name, known)}'
+                raise Problem(cause, *place, "labels")
+        if not removal.match:
+            raise Problem("remove needs match, or every event would remove series", *place)
+        return Feed("remove", *self._selection(removal, place), labels=labels)
+
+    def _selection(
+        self, selector: spec.Selector, place: Place
+    ) -> tuple[tuple[Condition, ...], tuple[tuple[Condition, ...], ...]]:
+        unless = (self._conditions(item, (*place, "unless")) for item in as_list(selector.unless) if item)
+        return self._conditions(selector.match, (*place, "match")), tuple(unless)
+
+    def _conditions(self, written: spec.Conditions, place: Place) -> tuple[Condition, ...]:
+        for path, values in written.items():
+            if values == []:
+                raise Problem(f"{path} has an empty list of values, which no event can match", *place, path)
+        return tuple(Condition(self._field(path, (*place, path)), texts(v)) for path, v in written.items())
+
+    def _labels(self, written: spec.Labels, place: Place) -> tuple[Label, ...]:
+        if isinstance(written, dict):
+            named = list(written.items())
+        else:
+            named = [(str(paths_at(path, *place)[0][-1]), path) for path in written]
+        labels: dict[str, Field] = {}
+        for name, origin in named:
+            if not LABEL.fullmatch(name):
+                cause = (
+                    f'"{name}" is not a label name; use letters, digits and _, as in labels: {{name: path}}'
+                )
+                raise Problem(cause, *place, name)
+            if name in labels:
+                raise Problem(
+                    f'two labels are named "{name}"; name them, as in labels: {{name: path}}', *place
+                )
+            if name == "le" and self._rule.type == "histogram":
+                raise Problem(
+                    f'label "le" clashes with the le label of {self._rule.name}_bucket', *place, name
+                )
+            if isinstance(origin, spec.Constant):
+                labels[name] = Field(default=texts(origin.constant)[0])
+            else:
+                labels[name] = self._field(origin, (*place, name), label=name)
+        return tuple(Label(name, field) for name, field in sorted(labels.items()))
+
+    def _value(self, written: spec.Paths, place: Place) -> Field:
+        if isinstance(written, str) and parse_number(written) is not None:
+            return Field(default=written)
+        field = self._field(written, place)
+        if field.default and parse_number(field.default) is None:
+            raise Problem(
+                f'the default of a value must be a number or null, not "{field.default}"', "defaults"
+            )
+        return field
+
+    def _field(self, written: spec.Paths, place: Place, label: str = "") -> Field:
+        """Defaults and listed values are given by field path, or by the name of the label."""
+        paths = paths_at(written, *place)
+        keys = [*paths, (label,)] if label else paths
+        self._used.update(keys)
+        default = next((self._defaults[key] for key in keys if key in self._defaults), None)
+        return Field(paths, default, next((self._listed[key] for key in keys if key in self._listed), ()))
+
+    def _use_defaults(self, source: spec.Source, place: Place) -> None:
+        self._defaults = {
+            paths_at(key, *place, "defaults", key)[0]: texts(value)[0]
+            for key, value in (self._rule.defaults | source.defaults).items()
+        }
+
+    def _check_used(self, written: dict[str, T], place: Place) -> None:
+        for key in written:
+            if parse_path(key) not in self._used:
+                hint = did_you_mean(key, map(spell_path, self._used))
+                raise Problem(f'this rule reads no field "{key}"{hint}', *place, key)
+
+
+def _inherit(own: T | UnsetType, rules: T | UnsetType, default: T) -> T:
+    return own if own is not UNSET else rules if rules is not UNSET else default
+
+
+def _siblings(
+    written: list[str | dict[str, spec.Scalar | list[spec.Scalar]]], labels: tuple[Label, ...], place: Place
+) -> tuple[Pairs, ...]:
+    """Bare label names together stand for every combination of their listed values."""
+    listed = {label.name: label.field.listed for label in labels}
+    choices = [{name: texts(v) for name, v in item.items()} for item in written if isinstance(item, dict)]
+    if bare := {item: listed.get(item, ()) for item in written if isinstance(item, str)}:
+        choices.append(bare)
+    for name, values in (item for choice in choices for item in choice.items()):
+        if name not in listed or name == CLUSTER:
+            raise Problem(
+                f'"{name}" is not a label that can start at zero{did_you_mean(name, listed)}', *place
+            )
+        if not values:
+            raise Problem(f'list the values of "{name}" under values, so that they can start at zero', *place)
+    if sum(math.prod(map(len, choice.values())) for choice in choices) > MAX_SIBLINGS:
+        raise Problem(f"more than {MAX_SIBLINGS} series would start at zero beside each one", *place)
+    return tuple(
+        tuple(zip(choice, values, strict=True)) for choice in choices for values in product(*choice.values())
+    )

@@ -1,0 +1,161 @@
+"""From packs and rule files to one checked rule set."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate, pairwise, repeat
+from operator import mul
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pipeline.rules import spec
+from pipeline.rules.document import Document
+from pipeline.rules.feeds import Feeds, as_list, optional_field
+from pipeline.rules.model import Field, Limits, Metric, RuleFile, RuleSet
+from pipeline.rules.names import Claims, Name
+from pipeline.rules.problems import Place, Problem, RuleError, did_you_mean
+from pipeline.rules.quantities import parse_duration, parse_number
+
+PACK_FOLDER = Path(__file__).with_name("packs")
+PACKS = ("karmada", "jobs", "mesos", "kube-scheduler", "yunikorn")
+DEFAULT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
+DEFAULT_LIMITS = Limits()
+
+
+def pack_path(name: str) -> Path:
+    return PACK_FOLDER / f"{name}.yaml"
+
+
+def load_rules(
+    paths: Sequence[str | Path] = (), packs: Sequence[str] | None = None, limits: Limits = DEFAULT_LIMITS
+) -> RuleSet:
+    """The packs (None: all), then the files. Raises RuleError with every fault that it finds."""
+    return build_rules(read_documents(paths, packs), limits)
+
+
+def read_documents(paths: Sequence[str | Path], packs: Sequence[str] | None) -> list[Document]:
+    chosen = [pack_path(name) for name in PACKS if packs is None or name in packs]
+    documents, faults = [], []
+    for path in {path.resolve(): path for path in [*chosen, *map(Path, paths)]}.values():
+        try:
+            documents.append(Document(str(path), path.read_bytes()))
+        except OSError as error:
+            faults.append(f"{path}: cannot read it: {error.strerror}")
+        except RuleError as error:
+            faults.append(str(error))
+    if faults:
+        raise RuleError("\n".join(faults))
+    return documents
+
+
+def build_rules(documents: Sequence[Document], limits: Limits = DEFAULT_LIMITS) -> RuleSet:
+    faults: list[str] = []
+
+    @contextmanager
+    def checking(document: Document, *place: str | int) -> Iterator[None]:
+        try:
+            yield
+        except Problem as problem:
+            faults.append(document.describe(problem, place))
+
+    claims = Claims()
+    metrics: dict[str, Metric] = {}
+    files = []
+    for document in documents:
+        with checking(document, "fields"):
+            files.append((_empty_file(document), document))
+            for index, rule in enumerate(document.file.metrics):
+                with checking(document, "metrics", index):
+                    metric = _metric(rule, document.file, limits)
+                    with _at("name"):
+                        claims.claim(metric, document.where(("metrics", index, "name")))
+                    metrics[metric.name] = metric
+    named = {name: metric.name for metric in metrics.values() for name in metric.names}
+    for document in documents:
+        for index, override in enumerate(document.file.overrides):
+            with checking(document, "overrides", index):
+                if (name := named.get(override.name)) is None:
+                    hint = did_you_mean(override.name, named)
+                    raise Problem(f'no loaded rule is named "{override.name}"{hint}', "name")
+                metrics[name] = _tuned(metrics[name], override)
+    if faults:
+        raise RuleError("\n".join(faults))
+    filled = (replace(file, metrics=tuple(metrics[r.name] for r in doc.file.metrics)) for file, doc in files)
+    return RuleSet(tuple(filled), limits)
+
+
+@contextmanager
+def _at(*place: str | int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise Problem(str(error), *place) from None
+
+
+def _empty_file(document: Document) -> RuleFile:
+    path = Path(document.name)
+    written = document.file.fields
+    fields = {name: optional_field(getattr(written, name), name) for name in written.__struct_fields__}
+    return RuleFile(
+        name=path.name,
+        metrics=(),
+        cluster=fields["cluster"] or Field(default=""),
+        id=fields["id"],
+        source=fields["source"],
+        time=fields["time"],
+        watching_since=fields["watching_since"],
+        is_pack=path.resolve().parent == PACK_FOLDER.resolve(),
+    )
+
+
+def _metric(rule: spec.Rule, file: spec.File, limits: Limits) -> Metric:
+    metric = Metric(
+        name=rule.name,
+        type=rule.type,
+        help=rule.help.strip(),
+        feeds=Feeds(rule, file).all(),
+        also_named=tuple(as_list(rule.also_named)),
+        buckets=DEFAULT_BUCKETS if rule.type == "histogram" else (),
+        max_series=limits.series,
+    )
+    for text in metric.names:
+        place: Place = ("name",) if text == rule.name else ("also_named",)
+        with _at(*place):
+            label = Name.parse(text).label
+        if label and label not in metric.label_names:
+            hint = did_you_mean(label, metric.label_names)
+            raise Problem(f"the name holds {{{label}}}, but there is no such label{hint}", *place)
+    return _tuned(metric, rule)
+
+
+def _tuned(metric: Metric, written: spec.Rule | spec.Override) -> Metric:
+    if written.buckets is not None:
+        with _at("buckets"):
+            if metric.type != "histogram":
+                raise ValueError(f"{metric.name} is a {metric.type}, and only a histogram has buckets")
+            metric = replace(metric, buckets=_bounds(written.buckets))
+    if written.expire_after is not None:
+        with _at("expire_after"):
+            metric = replace(metric, expire_after=parse_duration(str(written.expire_after)))
+    return replace(metric, max_series=written.max_series or metric.max_series)
+
+
+def _bounds(written: spec.Buckets) -> tuple[float, ...]:
+    if isinstance(written, spec.Exponential):
+        # Multiplying step by step, as Go's client does, gives the same `le` digits as upstream.
+        growth = written.exponential
+        bounds = list(accumulate(repeat(growth.factor, growth.count - 1), mul, initial=growth.start))
+    else:
+        bounds = []
+        for text in map(str, written):
+            if (bound := parse_number(text)) is not None:
+                bounds.append(bound)
+            elif text.lstrip("+.").lower() != "inf":
+                raise ValueError(f'bucket "{text}" is not a number')
+    if not bounds or not all(map(math.isfinite, bounds)):
+        raise ValueError("buckets must be one or more finite numbers")
+    for lower, upper in pairwise(bounds):
+        if upper <= lower:
+            raise ValueError(f"buckets must rise, but {upper:g} follows {lower:g}")
+    return tuple(bounds)

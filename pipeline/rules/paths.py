@@ -1,0 +1,33 @@
+"""Field paths: `spec.queue`, `items[0].name`, `metadata.labels["app.kubernetes.io/name"]`."""
+
+import re
+
+from pipeline.rules.model import Field, Path
+
+BARE = r"""[^.\[\]"'/]+"""
+STEP = re.compile(rf"""\[(\d+)\]|\.?\[?"([^"]*)"\]?|\.?\[?'([^']*)'\]?|(?:^|\.)({BARE})""")
+
+
+def parse_path(text: str) -> Path:
+    """Raises ValueError, with the way to write it."""
+    written = text.strip().removeprefix("$.")
+    steps = list(STEP.finditer(written))
+    if not steps or "".join(step[0] for step in steps) != written:
+        raise ValueError(
+            f'"{text}" is not a field path. Separate keys with dots, and quote a key that holds a dot or a '
+            'slash: metadata.labels["app.kubernetes.io/name"]'
+        )
+    return tuple(int(step[1]) if step[1] else step[step.lastindex or 0] for step in steps)
+
+
+def spell_path(path: Path) -> str:
+    def spell(step: str | int) -> str:
+        if isinstance(step, int):
+            return f"[{step}]"
+        return f".{step}" if re.fullmatch(BARE, step) else f'["{step}"]'
+
+    return "".join(map(spell, path)).removeprefix(".")
+
+
+def spell_field(field: Field) -> str:
+    return " or ".join(map(spell_path, field.paths))

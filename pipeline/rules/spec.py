@@ -1,0 +1,175 @@
+"""A rule file as people write it. The JSON Schema for editors is generated from these structs."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType, field
+
+
+def _doc(text: str) -> Meta:
+    return Meta(description=text)
+
+
+Scalar = str | float | bool | None
+Number = float | str
+Paths = str | list[str]
+Conditions = dict[str, Scalar | list[Scalar]]
+Listed = Annotated[
+    dict[str, list[Scalar]],
+    _doc("Known values by label or field. They match in any letter case; other values pass as written."),
+]
+Match = Annotated[Conditions, _doc("Field path: value or values. All must hold. null means absent.")]
+Unless = Annotated[
+    Conditions | list[Conditions],
+    _doc("Skip the event when all of these hold. With a list, when any item does."),
+]
+MaxSeries = Annotated[int, Meta(ge=1, description="Past this, new series overflow; a gauge's are left out.")]
+Expiry = Annotated[Number, _doc("Drop a series that no event has touched for this long, such as 90s or 24h.")]
+
+
+class Strict(Struct, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class Constant(Strict):
+    """A label that always has this value."""
+
+    constant: Scalar
+
+
+Labels = Annotated[
+    list[str] | dict[str, Paths | Constant],
+    _doc("Field paths, or label: path. Of several paths, the first that is present counts."),
+]
+
+
+class Growth(Strict):
+    start: Annotated[float, Meta(gt=0)]
+    factor: Annotated[float, Meta(gt=1)]
+    count: Annotated[int, Meta(ge=1, le=1000)]
+
+
+class Exponential(Strict):
+    """`count` bounds from `start`, each the previous times `factor`."""
+
+    exponential: Growth
+
+
+Buckets = Annotated[list[Number] | Exponential, _doc("Upper bounds, rising. +Inf is implied.")]
+
+
+class Selector(Strict, kw_only=True):
+    match: Match = {}
+    unless: Unless = []
+
+
+class Removal(Selector, kw_only=True):
+    """Events that remove the gauge's series with these labels, in the event's cluster."""
+
+    labels: Labels = []
+
+
+class Start(Selector, kw_only=True):
+    """The event that starts the clock. The histogram observes the time from it to the rule's own event."""
+
+    key: Annotated[Paths, _doc("Where this event has the key, if not where the other has it.")] | None = None
+
+
+class Source(Selector, kw_only=True):
+    """A kind of event that feeds the metric. What it leaves out, conditions aside, is as in the rule."""
+
+    only: Annotated[
+        Conditions, _doc("Like match, but an event that lacks a label is rejected before this is tried.")
+    ] = {}
+    labels: Labels | UnsetType = UNSET
+    defaults: Annotated[
+        dict[str, Scalar], _doc("Makes fields optional. null: no label, or no observation.")
+    ] = {}
+    value: (
+        Annotated[Paths, _doc("The field to add, set or observe. A counter without one adds 1.")]
+        | UnsetType
+        | None
+    ) = UNSET
+    scale: (
+        Annotated[float, _doc("Multiplies the value: 0.001 turns milliseconds into seconds.")] | UnsetType
+    ) = UNSET
+    key: (
+        Annotated[
+            Paths, _doc("On a counter, value is a running total per key. With since, it pairs two events.")
+        ]
+        | UnsetType
+        | None
+    ) = UNSET
+    each: (
+        Annotated[str, _doc("value is a map of a gauge's whole state; its names go in this label.")]
+        | UnsetType
+        | None
+    ) = UNSET
+    mode: Annotated[Literal["set", "add", "subtract"], _doc("How an event moves a gauge.")] | UnsetType = (
+        UNSET
+    )
+    start_at_zero: (
+        Annotated[
+            list[str | dict[str, Scalar | list[Scalar]]],
+            _doc("Labels whose listed values, or combinations of values, exist at 0 beside each series."),
+        ]
+        | UnsetType
+    ) = UNSET
+
+
+class Rule(Source, kw_only=True):
+    """One metric."""
+
+    name: Annotated[str, _doc("The exposed name. A {label} in it moves that label's value into the name.")]
+    type: Literal["counter", "gauge", "histogram"]
+    help: Annotated[str, _doc("The HELP text.")] = ""
+    also_named: Annotated[str | list[str], _doc("Further names for the same series.")] = []
+    values: Listed = {}
+    buckets: Buckets | None = None
+    max_series: MaxSeries | None = None
+    expire_after: Expiry | None = None
+    also_from: list[Source] = []
+    remove: Removal | list[Removal] = []
+    since: Start | None = None
+
+
+class Override(Strict, kw_only=True):
+    """Changes a metric that a pack or another file defines."""
+
+    name: str
+    buckets: Buckets | None = None
+    max_series: MaxSeries | None = None
+    expire_after: Expiry | None = None
+
+
+class Fields(Strict, kw_only=True):
+    """Where this file's events hold the fields that have a meaning of their own."""
+
+    cluster: Annotated[Paths, _doc("Becomes the cluster label.")] | None = "cluster"
+    id: Annotated[Paths, _doc("Names the event, so that a repeat is dropped.")] | None = None
+    source: Annotated[Paths, _doc("The scope in which id is unique.")] | None = None
+    time: Annotated[Paths, _doc("When it happened. Default: the record's timestamp.")] | None = None
+    count: Annotated[Paths, _doc("How many, for counters that have no value.")] | None = None
+    key: Annotated[Paths, _doc("Makes count a running total per key.")] | None = None
+    watching_since: (
+        Annotated[Paths, _doc("Marks a keyed event as found in a listing, not seen live.")] | None
+    ) = None
+
+
+class Test(Strict, kw_only=True):
+    """Events in, exposition lines out."""
+
+    name: str = ""
+    events: Annotated[list[Any] | str, _doc("A list of events, or the text of an event file.")]
+    expect: Annotated[list[str] | str, _doc("Lines that the exposition must hold.")] = []
+    absent: Annotated[list[str] | str, _doc("Series, or whole metrics, that it must not hold.")] = []
+    rejected: Annotated[int, _doc("How many of the events this file must fail to read.")] = 0
+
+
+class File(Strict, kw_only=True):
+    """A schedmetrics rule file."""
+
+    fields: Fields = field(default_factory=Fields)
+    values: Listed = {}
+    metrics: list[Rule] = []
+    overrides: list[Override] = []
+    tests: list[Test] = []
