@@ -13,6 +13,14 @@ class Refused(Failure):
     """Kafka said no: to the credentials, the certificate or a permission."""
 
 
+class RecordRefused(Refused):
+    """Kafka took all the records of a send but some. `reasons` has their indexes."""
+
+    def __init__(self, message: str, reasons: dict[int, str]) -> None:
+        super().__init__(message)
+        self.reasons = reasons
+
+
 CLIENT_ERRORS = (errors.KafkaError, OSError, TimeoutError)
 
 

@@ -1,0 +1,269 @@
+"""Writes records to one topic, each once, through outages of any length.
+
+aiokafka's own producer has to be replaced after some failures, and its successor has a new producer id, so
+a batch whose answer was lost would be written twice. This one keeps its id and sequence numbers and
+replaces only connections.
+"""
+
+import asyncio
+import logging
+import random
+import time
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from typing import Any, Self
+
+from aiokafka import errors
+from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.protocol.produce import ProduceRequest
+from aiokafka.protocol.transaction import InitProducerIdRequest
+
+from pipeline.errors import Failure
+from pipeline.kafka.errors import CLIENT_ERRORS, RecordRefused, Refused, Unavailable, explain
+from pipeline.kafka.outbox import Headers, Outbox, Parcel, Run
+from pipeline.kafka.placement import partitions_of
+from pipeline.kafka.settings import KafkaSettings
+from pipeline.logs import Throttle
+
+log = logging.getLogger(__name__)
+
+Node = tuple[str, int]
+
+REQUEST_MS = 15_000
+METADATA_SECONDS = 60
+LONGEST_PAUSE = 2.0
+KEYLESS_RUN = 1000
+
+WRITTEN = {errors.NoError.errno, errors.DuplicateSequenceNumber.errno}
+FORGOTTEN = {
+    errors.OutOfOrderSequenceNumber.errno,
+    errors.InvalidProducerEpoch.errno,
+    errors.UnknownProducerId.errno,
+}
+NEVER = {
+    errors.MessageSizeTooLargeError.errno: "is larger than the topic's max.message.bytes",
+    errors.RecordListTooLargeError.errno: "is larger than the topic's segment.bytes",
+    errors.InvalidTimestampError.errno: "has a timestamp that the topic does not allow; check this clock",
+    87: "is not valid there; a compacted topic takes no record without a key",
+}
+
+
+class EventProducer:
+    """An async context manager. It connects at the first `send`, and tasks may share it.
+
+    With `outlast_refusals`, bad credentials or a missing permission are waited out like an outage.
+    """
+
+    def __init__(self, kafka: KafkaSettings, topic: str, *, outlast_refusals: bool = False) -> None:
+        self.topic = topic
+        # Why the last attempt failed, or None if it did not.
+        self.trouble: Unavailable | Refused | None = None
+        self._kafka = kafka
+        self._outlast_refusals = outlast_refusals
+        self._doing = f"write to topic {topic}"
+        self._parcels: set[Parcel] = set()
+        self._unplaced: deque[Parcel] = deque()
+        self._outboxes: defaultdict[int, Outbox] = defaultdict(Outbox)
+        self._connections: dict[Node, Any] = {}
+        self._brokers: dict[int, Node] = {}
+        self._leaders: list[Node | None] = []
+        self._metadata_due = 0.0
+        self._turn = random.randrange(1 << 16)
+        self._work = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        self._task = asyncio.create_task(self._run())
+        self._task.add_done_callback(self._stopped)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+        for connection in self._connections.values():
+            connection.close()
+
+    async def send(
+        self,
+        values: Sequence[bytes],
+        keys: Sequence[bytes | None] | bytes | None = None,
+        *,
+        headers: Sequence[Headers] | None = None,
+        timeout: float | None = 30,
+    ) -> None:
+        """Returns once Kafka has every record. Records of one key keep their order, also across calls.
+
+        After `Unavailable`, `Refused` or a cancellation, Kafka may hold some of the records and the rest are
+        withdrawn, so sending them again can repeat some. To have each once, wait with `timeout=None`.
+        `RecordRefused` is different: Kafka has all but the records that it lists.
+        """
+        if self._task.done():
+            raise Unavailable(f"cannot {self._doing}: the producer has stopped")
+        if not values:
+            return
+        if keys is None or isinstance(keys, bytes):
+            keys = [keys] * len(values)
+        if len(keys) != len(values) or (headers is not None and len(headers) != len(values)):
+            raise ValueError("keys and headers must be as many as the values")
+        outcome = asyncio.get_running_loop().create_future()
+        parcel = Parcel(values, keys, headers, int(time.time() * 1000), outcome, len(values))
+        self._parcels.add(parcel)
+        self._unplaced.append(parcel)
+        self._work.set()
+        try:
+            await asyncio.wait_for(outcome, timeout)
+        except TimeoutError:
+            silence = Unavailable(f"cannot {self._doing}: no answer from Kafka in {timeout:g} s")
+            raise self.trouble or silence from None
+        finally:
+            self._parcels.remove(parcel)
+        if parcel.refused:
+            first = next(iter(parcel.refused.values()))
+            raise RecordRefused(f"cannot {self._doing}: a record {first}", parcel.refused)
+
+    def _stopped(self, task: asyncio.Task[None]) -> None:
+        fault = None if task.cancelled() else task.exception()
+        self._fail(fault or Unavailable(f"cannot {self._doing}: the producer has stopped"))
+
+    def _fail(self, error: BaseException) -> None:
+        for parcel in self._parcels:
+            if not parcel.outcome.done():
+                parcel.outcome.set_exception(error)
+
+    async def _run(self) -> None:
+        failures, throttle, warned = 0, Throttle(), False
+        while True:
+            self._unplaced = deque(parcel for parcel in self._unplaced if not parcel.outcome.done())
+            if not (self._unplaced or self._busy()):
+                self._work.clear()
+                await self._work.wait()
+                continue
+            try:
+                await self._round()
+            except (*CLIENT_ERRORS, Unavailable, Refused) as error:
+                self.trouble = (
+                    error if isinstance(error, Unavailable | Refused) else explain(error, self._doing)
+                )
+                self._metadata_due = 0
+                if isinstance(self.trouble, Refused) and not self._outlast_refusals:
+                    self._fail(self.trouble)
+                    continue
+                # An expired session, a moved leader or a topic being created mends within a few tries.
+                failures += 1
+                if failures > 4 and throttle.allows():
+                    log.warning("%s; still trying", self.trouble)
+                    warned = True
+                await asyncio.sleep(min(LONGEST_PAUSE, 0.025 * 2 ** min(failures, 10)))
+            else:
+                if warned:
+                    log.info("writing to topic %s again", self.topic)
+                failures, warned, self.trouble = 0, False, None
+
+    def _busy(self) -> list[int]:
+        return [partition for partition, outbox in self._outboxes.items() if outbox.has_work()]
+
+    async def _round(self) -> None:
+        """Sends one batch for each partition that has records."""
+        if time.monotonic() >= self._metadata_due:
+            await self._read_metadata()
+        while self._unplaced:
+            self._place(self._unplaced.popleft())
+        if nameless := [self._outboxes[p] for p in self._busy() if self._outboxes[p].identity is None]:
+            answer = await self._ask_any(InitProducerIdRequest(None, REQUEST_MS))
+            _check(answer.error_code)
+            for outbox in nameless:
+                outbox.identity = (answer.producer_id, answer.producer_epoch)
+        by_leader: defaultdict[Node | None, dict[int, bytes]] = defaultdict(dict)
+        for partition in self._busy():
+            outbox = self._outboxes[partition]
+            if partition >= len(self._leaders):
+                # The topic was made again, with fewer partitions.
+                outbox.start_over()
+                self._outboxes[partition % len(self._leaders)].waiting += self._outboxes.pop(
+                    partition
+                ).waiting
+            elif outbox.identity is not None:
+                by_leader[self._leaders[partition]][partition] = outbox.batch()
+        requests = (self._produce(leader, batches) for leader, batches in by_leader.items())
+        for result in await asyncio.gather(*requests, return_exceptions=True):
+            if result is not None:
+                raise result
+
+    def _place(self, parcel: Parcel) -> None:
+        distinct = set(parcel.keys)
+        homes: dict[bytes | None, int] = {None: -1}
+        homes.update(partitions_of((key for key in distinct if key is not None), len(self._leaders)))
+        shares: dict[int, Sequence[int]]
+        if len(distinct) == 1:
+            shares = {homes[parcel.keys[0]]: range(len(parcel.keys))}
+        else:
+            lists = defaultdict(list)
+            for index, key in enumerate(parcel.keys):
+                lists[homes[key]].append(index)
+            shares = dict(lists)
+        keyless = shares.pop(-1, ())
+        for partition, indexes in shares.items():
+            self._outboxes[partition].waiting.append(Run(parcel, indexes))
+        led = [partition for partition, leader in enumerate(self._leaders) if leader] or [0]
+        for start in range(0, len(keyless), KEYLESS_RUN):
+            self._turn += 1
+            run = Run(parcel, keyless[start : start + KEYLESS_RUN])
+            self._outboxes[led[self._turn % len(led)]].waiting.append(run)
+
+    async def _produce(self, leader: Node | None, batches: dict[int, bytes]) -> None:
+        if leader is None:
+            raise Unavailable(f"cannot {self._doing}: partition {min(batches)} has no leader")
+        request = ProduceRequest(None, -1, REQUEST_MS - 2000, [(self.topic, list(batches.items()))])
+        problem = 0
+        for partition, code, *_ in (await self._ask(leader, request)).topics[0][1]:
+            outbox = self._outboxes[partition]
+            if code in WRITTEN:
+                outbox.confirm()
+            elif code in NEVER:
+                outbox.turned_down(NEVER[code])
+            else:
+                problem = code
+                if code in FORGOTTEN:
+                    outbox.start_over()
+        _check(problem)
+
+    async def _read_metadata(self) -> None:
+        answer = await self._ask_any(MetadataRequest([self.topic]))
+        self._brokers = {number: (host, port) for number, host, port, *_ in answer.brokers}
+        code, *_, partitions = answer.topics[0]
+        if code == errors.UnknownTopicOrPartitionError.errno or not (code or partitions):
+            raise Unavailable(f"cannot {self._doing}: it does not exist")
+        _check(code)
+        leaders = {partition: leader for _, partition, leader, *_ in partitions}
+        self._leaders = [self._brokers.get(leaders[partition]) for partition in sorted(leaders)]
+        self._metadata_due = time.monotonic() + METADATA_SECONDS
+
+    async def _ask_any(self, request: Any) -> Any:
+        """Tries open connections, then the bootstrap list, since every broker may have a new address."""
+        connected = [node for node, connection in self._connections.items() if connection.connected()]
+        bootstrap = [(host, port) for host, port, _ in collect_hosts(self._kafka.bootstrap_servers)]
+        failure: Failure | None = None
+        for node in dict.fromkeys([*connected, *bootstrap, *self._brokers.values()]):
+            try:
+                return await self._ask(node, request)
+            except Unavailable as error:
+                failure = error
+        assert failure is not None
+        raise failure
+
+    async def _ask(self, node: Node, request: Any) -> Any:
+        try:
+            if node not in self._connections or not self._connections[node].connected():
+                self._connections[node] = await create_conn(
+                    *node, client_id="schedmetrics", request_timeout_ms=REQUEST_MS, **self._kafka.options()
+                )
+            return await self._connections[node].send(request)
+        except CLIENT_ERRORS as error:
+            if node in self._connections:
+                self._connections.pop(node).close()
+            raise explain(error, f"{self._doing} at {node[0]}:{node[1]}") from error
+
+
+def _check(code: int) -> None:
+    if code:
+        raise errors.for_code(code)()
