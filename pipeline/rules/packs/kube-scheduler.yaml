@@ -110,6 +110,32 @@ metrics:
     value: victims
     buckets: [1, 2, 4, 8, 16, 32, 64]
 
+  # What `bridge kubernetes` sees from outside the scheduler. It is close to scheduler_pending_pods, but not equal.
+  - name: kubernetes_bridge_waiting_pods
+    type: gauge
+    help: Pods that have no node yet, by what the API server shows of the cause.
+    match: {type: kubernetes.waiting_pods}
+    labels: [state]
+    values: &waiting_states {state: [new, unschedulable, gated]}
+    value: pods
+    each: profile
+    expire_after: 5m
+
+  - name: kubernetes_bridge_oldest_waiting_pod_age_seconds
+    type: gauge
+    help: Age of the oldest pod that has no node yet, or 0 when none waits.
+    match: {type: kubernetes.oldest_waiting_pod}
+    labels: [state]
+    values: *waiting_states
+    value: ages
+    each: profile
+    expire_after: 5m
+
+  - name: kubernetes_bridge_starts_total
+    type: counter
+    help: Times that a bridge began to watch the cluster.
+    match: {type: kubernetes.bridge_started}
+
 tests:
   - name: evaluations count per node, with failures, and never when skipped or at other points
     events:
@@ -156,3 +182,16 @@ tests:
       - scheduler_pod_scheduling_duration_seconds_sum{attempts="3"} 30
       - scheduler_preemption_attempts_total 1
       - scheduler_preemption_victims_sum 2
+
+  - name: a bridge reports waiting pods under its own names, and a profile with none left reads 0
+    events:
+      - {type: kubernetes.bridge_started, key: a}
+      - {type: kubernetes.waiting_pods, state: gated, pods: {default-scheduler: 2, batch: 1}}
+      - {type: kubernetes.waiting_pods, state: gated, pods: {default-scheduler: 3}}
+      - {type: kubernetes.oldest_waiting_pod, state: gated, ages: {default-scheduler: 40}}
+    expect:
+      - kubernetes_bridge_starts_total 1
+      - kubernetes_bridge_waiting_pods{profile="default-scheduler",state="gated"} 3
+      - kubernetes_bridge_waiting_pods{profile="batch",state="gated"} 0
+      - kubernetes_bridge_oldest_waiting_pod_age_seconds{profile="default-scheduler",state="gated"} 40
+    absent: [scheduler_pending_pods]
