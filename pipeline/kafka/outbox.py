@@ -14,7 +14,7 @@ from aiokafka.record.util import calc_crc32c
 Headers = Sequence[tuple[str, bytes | None]]
 Identity = tuple[int, int]
 
-BATCH_BYTES = 512 << 10
+BATCH_BYTES = 960 << 10
 # Offsets into the header of a record batch: https://kafka.apache.org/documentation/#recordbatch
 LENGTH, AFTER_LENGTH, CRC, ATTRIBUTES, RECORDS = 8, 12, 17, 21, 61
 LZ4 = 3
