@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint check bench chaos lock
+.PHONY: demo test lint check bench bench-peers chaos lock
 
 demo: .venv/installed
 	$(BIN)/schedmetrics demo
@@ -15,6 +15,13 @@ lint: .venv/installed
 	$(BIN)/mypy
 
 check: lint test
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks.against_plain
+
+# Also needs Go and a JDK. The first run builds the peers, which takes about ten minutes.
+bench-peers: .venv/installed
+	$(BIN)/python -m benchmarks.against_peers
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv

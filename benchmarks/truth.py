@@ -72,3 +72,23 @@ def differences(scraped, expected):
     for sample in scraped.keys() - expected.keys():
         if sample[0] in names and scraped[sample]:
             yield sample, scraped[sample], 0
+
+
+def without_outcomes(samples):
+    return {sample: value for sample, value in samples.items() if sample[0] != OUTCOMES}
+
+
+def _is_count(name):
+    return name != OUTCOMES and (name.endswith(("_total", "_count")) or name.startswith("mesos_"))
+
+
+def counted(scraped, expected):
+    """The sum of all counters and histogram counts: one number that says how far a contender has come."""
+    return sum(scraped.get(sample, 0) for sample in expected if _is_count(sample[0]))
+
+
+def distance(scraped, expected):
+    """(Too little, too much) in the counters and histogram counts, as shares of their true sum."""
+    gaps = [scraped.get(sample, 0) - true for sample, true in expected.items() if _is_count(sample[0])]
+    whole = counted(expected, expected)
+    return sum(-gap for gap in gaps if gap < 0) / whole, sum(gap for gap in gaps if gap > 0) / whole

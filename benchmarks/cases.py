@@ -1,0 +1,177 @@
+"""schedmetrics against its own targets: scrapes, growth, light loads, replay, and other shapes of input.
+
+Runs the cases in NAMES, or all of them. The method is in trial.py.
+"""
+
+import functools
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import click
+
+from benchmarks import machine, targets, truth
+from benchmarks.contenders import CONTENDERS
+from benchmarks.replay import replay
+from benchmarks.targets import at_least, at_most
+from benchmarks.trial import Failed, Trial, measure
+from benchmarks.workloads import MAIN, WORKLOADS
+from tests.support.processes import eventually
+
+OURS = CONTENDERS["schedmetrics"]
+LIGHT_SECONDS = 10
+
+
+class Bench:
+    """Measures each workload once, however many cases compare with it."""
+
+    def __init__(self, address, runs, seconds):
+        self.address, self.runs, self.seconds = address, runs, seconds
+        self.result = functools.cache(self.measure)
+
+    def measure(self, name, contender=OURS, **options):
+        # Each batch is a request's worth of work for the loader, so these backlogs take long to produce.
+        seconds = self.seconds / 4 if WORKLOADS[name].batch_records == 1 else self.seconds
+        result = measure(self.address, contender, WORKLOADS[name], self.runs, seconds, **options)
+        targets.describe(name if contender is OURS else f"{name}, {contender.title}", result)
+        return result
+
+    def speed(self, name):
+        return self.result(name).per_cpu_second / self.result("main").per_cpu_second
+
+
+def scrape(bench):
+    go = CONTENDERS["go-tuned"]
+    go.build()
+    # Long enough for two scrapes of each kind in a run.
+    longer = Bench(bench.address, bench.runs, max(bench.seconds, 4))
+    results = [longer.measure("samples-100k", each, encodings=["identity", "gzip"]) for each in (OURS, go)]
+    for encoding, word in ("identity", "plain"), ("gzip", "gzipped"):
+        ours, theirs = (result.scrape_seconds(encoding) * 1000 for result in results)
+        what = f"100,000 samples, {word}: {ours:.0f} ms against client_golang's {theirs:.0f}"
+        at_most(what, ours / theirs, 0.5)
+
+
+def more_events(bench):
+    with Trial(bench.address, OURS, MAIN) as trial:
+        rounds = trial.rounds_for(bench.seconds / 3, trial.warm_up())
+        short, before = trial.run(rounds), trial.megabytes
+        long, after = trial.run(10 * rounds), trial.megabytes
+    what = f"A backlog of {long.events:,} events against {short.events:,}"
+    # A tenth more is allowed for noise, since exactly 10x is what a linear program takes.
+    at_most(f"{what}: CPU time", long.cpu_seconds / short.cpu_seconds, 11)
+    at_most(f"{what}: peak memory", after, 200, "{:.0f} MB")
+    print(f"  peak memory after the shorter backlog: {before:.0f} MB")
+
+
+def tenfold(what, small, large):
+    def case(bench):
+        before, after = bench.result(small), bench.result(large)
+        at_most(f"10x the {what}: CPU time per event", before.per_cpu_second / after.per_cpu_second, 10)
+        at_most(f"10x the {what}: peak memory", after.megabytes / before.megabytes, 10)
+
+    return case
+
+
+def light(bench):
+    workload = replace(MAIN, events=1000 * LIGHT_SECONDS)
+    with Trial(bench.address, OURS, workload) as trial, ThreadPoolExecutor(1) as pool:
+        trial.run(1)
+        at_most("Idle, scraped every second: share of a core", _share_of_core(trial), 0.01, "{:.1%}")
+        sending = pool.submit(trial.loader.trickle, 1000)
+        share = _share_of_core(trial)
+        sending.result()
+        try:
+            eventually(lambda: not any(truth.differences(trial.scrape()[0], trial.expected)), timeout=30)
+        except AssertionError:
+            raise Failed("schedmetrics ended with wrong totals at 1,000 events a second.") from None
+        at_most("1,000 events a second, scraped every second: share of a core", share, 0.05, "{:.1%}")
+
+
+def _share_of_core(trial):
+    start, cpu = time.monotonic(), trial.cpu_seconds
+    for second in range(1, LIGHT_SECONDS + 1):
+        trial.scrape()
+        time.sleep(max(0, start + second - time.monotonic()))
+    return (trial.cpu_seconds - cpu) / (time.monotonic() - start)
+
+
+def replay_large(bench):
+    small, large = replay(MAIN, 3), replay(MAIN, 30)
+    # The difference leaves out start-up, as the timing of `serve` does.
+    rate = 27 * MAIN.events / (large.cpu_seconds - small.cpu_seconds)
+    print(f"  {'replay':<34}{rate:>10,.0f} events per CPU-second, {large.megabytes:.0f} MB")
+    at_least("replay against serve: speed", rate / bench.result("main").per_cpu_second, 1)
+    at_most("replay of 3,000,000 events against 300,000: peak memory", large.megabytes / small.megabytes, 1.1)
+
+
+def replay_tiny(_bench):
+    seconds = statistics.median(replay(replace(MAIN, events=10), 1).seconds for _ in range(5))
+    at_most("replay of 10 events, from start to end", seconds, 0.5, "{:.2f} s")
+
+
+def user_rules(bench):
+    ours, packs = (
+        WORKLOADS[name].block.event_bytes / WORKLOADS[name].events for name in ["user-rules", "main"]
+    )
+    ratio = bench.speed("user-rules") * ours / packs
+    at_least("20 user rules on nested 1 KB events: bytes per CPU-second", ratio, 0.5)
+
+
+def against_main(name, what, target=None):
+    def case(bench):
+        if target:
+            at_least(f"{what}: speed", bench.speed(name), target)
+        else:
+            targets.untargeted(f"{what}: speed", bench.speed(name))
+
+    return {name: case}
+
+
+CASES = {
+    "scrape": scrape,
+    **against_main("series-100k", "100,000 active series against 1,000", 0.5),
+    "10x-events": more_events,
+    "10x-partitions": tenfold("partitions", "main", "partitions-80"),
+    "10x-rules": tenfold("rules", "user-rules", "user-rules-200"),
+    "10x-series": tenfold("series", "main", "series-10k"),
+    "light": light,
+    "replay-large": replay_large,
+    "replay-tiny": replay_tiny,
+    **against_main("arrays", "100 events to a record, as an array"),
+    **against_main("json-lines", "100 events to a record, as JSON Lines"),
+    **against_main("one-per-batch", "One record to a batch"),
+    **against_main("uncompressed", "Uncompressed"),
+    **against_main("zstd", "zstd"),
+    **against_main("gauge-heavy", "80% gauge readings"),
+    "user-rules": user_rules,
+    **against_main("unmatched", "90% unmatched events", 1),
+    **against_main("bad", "1% bad events", 0.8),
+    **against_main("ids", "Every event with an id", 0.6),
+    **against_main("cloudevents-structured", "Every event a structured CloudEvent", 0.6),
+    **against_main("cloudevents-binary", "Every event a binary CloudEvent", 0.6),
+}
+
+
+@click.command(help=f"{__doc__}\nThe cases: {', '.join(CASES)}.")
+@click.argument("names", nargs=-1, type=click.Choice(list(CASES)), metavar="[NAMES]...")
+@targets.length_options(seconds=1.7)
+def main(names, runs, seconds):
+    failed = []
+    with machine.kafka() as address:
+        print(f"Medians of {runs} runs on {machine.description()}.")
+        print("Speed is events per CPU-second, against the main workload unless said otherwise.")
+        bench = Bench(address, runs, seconds)
+        for name in names or CASES:
+            try:
+                CASES[name](bench)
+            except Failed as failure:
+                print(f"{name} FAILED: {failure}", flush=True)
+                failed.append(name)
+    if failed:
+        raise Failed(f"No figures for {', '.join(failed)}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+// An OpenTelemetry Collector with only the components that this job needs, as the Collector Builder would make it.
+package main
+
+import (
+	"log"
+
+	"github.com/open-telemetry/opentelemetry-collector-contrib/connector/signaltometricsconnector"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/prometheusexporter"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/deltatocumulativeprocessor"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/groupbyattrsprocessor"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/transformprocessor"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/receiver/kafkareceiver"
+	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/confmap"
+	"go.opentelemetry.io/collector/confmap/provider/fileprovider"
+	"go.opentelemetry.io/collector/otelcol"
+	"go.opentelemetry.io/collector/processor/batchprocessor"
+	"go.opentelemetry.io/collector/service/telemetry/otelconftelemetry"
+)
+
+func factories() (all otelcol.Factories, err error) {
+	all.Telemetry = otelconftelemetry.NewFactory()
+	if all.Receivers, err = otelcol.MakeFactoryMap(kafkareceiver.NewFactory()); err != nil {
+		return all, err
+	}
+	if all.Processors, err = otelcol.MakeFactoryMap(
+		batchprocessor.NewFactory(),
+		groupbyattrsprocessor.NewFactory(),
+		transformprocessor.NewFactory(),
+		deltatocumulativeprocessor.NewFactory(),
+	); err != nil {
+		return all, err
+	}
+	if all.Connectors, err = otelcol.MakeFactoryMap(signaltometricsconnector.NewFactory()); err != nil {
+		return all, err
+	}
+	all.Exporters, err = otelcol.MakeFactoryMap(prometheusexporter.NewFactory())
+	return all, err
+}
+
+func main() {
+	resolver := confmap.ResolverSettings{ProviderFactories: []confmap.ProviderFactory{fileprovider.NewFactory()}}
+	command := otelcol.NewCommand(otelcol.CollectorSettings{
+		BuildInfo:              component.NewDefaultBuildInfo(),
+		Factories:              factories,
+		ConfigProviderSettings: otelcol.ConfigProviderSettings{ResolverSettings: resolver},
+	})
+	if err := command.Execute(); err != nil {
+		log.Fatal(err)
+	}
+}
