@@ -68,7 +68,7 @@ class Document:
             return self._read_mapping(node, place)
         if node.tag == NULL:
             return None
-        # Scalars stay as written, since YAML would read `no` as false and `1.10` as 1.1. Test events are JSON.
+        # Scalars stay as written, since YAML would read `no` as false and `1.10` as 1.1. Events are JSON.
         if not node.style and place[:1] == ("tests",) and place[2:3] == ("events",):  # type: ignore[attr-defined]
             with suppress(ValueError):
                 return json.loads(node.value)

@@ -121,7 +121,6 @@ class Feeds:
         return Feed(
             role,
             *self._selection(source, place),
-            only=self._conditions(source.only, (*place, "only")),
             labels=labels,
             value=value_field,
             scale=-scale if mode == "subtract" else scale,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import accumulate, pairwise, repeat
 from operator import mul
 from pathlib import Path
@@ -21,6 +22,18 @@ PACK_FOLDER = Path(__file__).with_name("packs")
 PACKS = ("karmada", "jobs", "mesos", "kube-scheduler", "yunikorn")
 DEFAULT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
 DEFAULT_LIMITS = Limits()
+
+
+@dataclass(frozen=True)
+class RuleSource:
+    """Where a process's rules come from, so that it can load them again."""
+
+    paths: tuple[str, ...] = ()
+    packs: tuple[str, ...] = PACKS
+    limits: Limits = DEFAULT_LIMITS
+
+    def load(self) -> RuleSet:
+        return load_rules(self.paths, self.packs, self.limits)
 
 
 def pack_path(name: str) -> Path:

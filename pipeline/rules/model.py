@@ -46,7 +46,6 @@ class Feed(Struct, frozen=True, omit_defaults=True):
     role: Role
     match: tuple[Condition, ...] = ()
     unless: tuple[tuple[Condition, ...], ...] = ()
-    only: tuple[Condition, ...] = ()
     labels: tuple[Label, ...] = ()
     value: Field | None = None
     scale: float = 1.0

@@ -9,10 +9,15 @@ from pipeline.rules.model import Metric
 NAME = re.compile(r"([a-zA-Z_:][a-zA-Z0-9_:]*)(?:\{(\w+)\}([a-zA-Z0-9_:]*))?", re.ASCII)
 LABEL = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
 OWN_PREFIXES = ("schedmetrics_", "python_gc_")
-PROCESS_METRICS = (
-    "process_cpu_seconds_total process_max_fds process_open_fds process_resident_memory_bytes "
-    "process_start_time_seconds process_virtual_memory_bytes python_info"
-).split()
+PROCESS_METRICS = [
+    "process_cpu_seconds_total",
+    "process_max_fds",
+    "process_open_fds",
+    "process_resident_memory_bytes",
+    "process_start_time_seconds",
+    "process_virtual_memory_bytes",
+    "python_info",
+]
 
 
 class Name(NamedTuple):

@@ -5,14 +5,15 @@ import re
 from pipeline.rules.model import Field, Path
 
 BARE = r"""[^.\[\]"'/]+"""
-STEP = re.compile(rf"""\[(\d+)\]|\.?\[?"([^"]*)"\]?|\.?\[?'([^']*)'\]?|(?:^|\.)({BARE})""")
+STEP = re.compile(rf"""\[(\d+)\]|\.?\[?"([^"]*)"\]?|\.?\[?'([^'"]*)'\]?|(?:^|\.)({BARE})""")
 
 
 def parse_path(text: str) -> Path:
     """Raises ValueError, with the way to write it."""
     written = text.strip().removeprefix("$.")
     steps = list(STEP.finditer(written))
-    if not steps or "".join(step[0] for step in steps) != written:
+    spellable = written.isprintable() and "\\" not in written
+    if not (steps and spellable) or "".join(step[0] for step in steps) != written:
         raise ValueError(
             f'"{text}" is not a field path. Separate keys with dots, and quote a key that holds a dot or a '
             'slash: metadata.labels["app.kubernetes.io/name"]'

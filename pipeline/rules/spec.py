@@ -77,9 +77,6 @@ class Start(Selector, kw_only=True):
 class Source(Selector, kw_only=True):
     """A kind of event that feeds the metric. What it leaves out, conditions aside, is as in the rule."""
 
-    only: Annotated[
-        Conditions, _doc("Like match, but an event that lacks a label is rejected before this is tried.")
-    ] = {}
     labels: Labels | UnsetType = UNSET
     defaults: Annotated[
         dict[str, Scalar], _doc("Makes fields optional. null: no label, or no observation.")

@@ -12,9 +12,9 @@ metrics:
   - name: scheduler_plugin_evaluation_total
     type: counter
     help: Times that a plugin was run. At Filter and Score that is once per node.
-    match: {type: scheduler.plugin_evaluated}
+    # null lets an event without an extension point match, so that it is rejected and not passed over.
+    match: {type: scheduler.plugin_evaluated, extension_point: [PreFilter, Filter, PreScore, Score, null]}
     unless: {status: Skip}
-    only: {extension_point: [PreFilter, Filter, PreScore, Score]}
     labels: [plugin, extension_point, profile]
 
   - name: scheduler_schedule_attempts_total

@@ -1,0 +1,45 @@
+"""Event files named on the command line, with a progress bar on a terminal."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO, cast
+
+import click
+from tqdm import tqdm
+
+from pipeline.errors import Failure
+from pipeline.events.documents import Documents
+from pipeline.events.files import read_events
+from pipeline.rules.model import Limits
+
+files_argument = click.argument(
+    "files",
+    nargs=-1,
+    required=True,
+    metavar="FILE...",
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
+)
+
+
+def read_files(paths: Sequence[str], limits: Limits) -> Iterator[tuple[str, Documents]]:
+    """Each piece of each file, with the name to call the file by. `-` is standard input."""
+    for path in paths:
+        name = "stdin" if path == "-" else path
+        with click.open_file(path, "rb") as opened:
+            stream = cast(BinaryIO, opened)
+            size = os.path.getsize(path) if os.path.isfile(path) else None
+            with tqdm(
+                desc=name, total=size, unit="B", unit_scale=True, delay=0.5, leave=False, disable=None
+            ) as bar:
+                try:
+                    for documents in read_events(stream, limits):
+                        yield name, documents
+                        bar.update(len(documents.text) if size is None else stream.tell() - bar.n)
+                except Failure as failure:
+                    raise Failure(f"{name}: {failure}") from None
+
+
+def report(line: str) -> None:
+    """Writes a line to stderr without breaking the bar."""
+    tqdm.write(line, file=sys.stderr)

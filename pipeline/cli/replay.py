@@ -1,0 +1,66 @@
+"""`schedmetrics replay`."""
+
+import sys
+
+import click
+
+from pipeline.cli.inputs import files_argument, read_files, report
+from pipeline.cli.rule_options import rule_options
+from pipeline.events.documents import Documents
+from pipeline.events.records import OUTCOMES, Rejection
+from pipeline.events.unmatched import near_miss
+from pipeline.ledger import tallies
+from pipeline.ledger.local import Local
+from pipeline.ledger.reducer import SETTLE_BYTES
+from pipeline.logs import printable
+from pipeline.rules.load import RuleSource
+
+KINDS_SHOWN = 10
+
+
+@click.command("replay")
+@files_argument
+@rule_options
+def command(files: tuple[str, ...], rule_source: RuleSource) -> None:
+    """Run event files through the rules, with no Kafka, and print the metrics.
+
+    A file holds JSON Lines, one array or pretty-printed objects, and may be gzipped. - is standard input.
+    The summary, with each rejected event's line and reason, goes to standard error.
+
+    \b
+    Examples:
+      schedmetrics replay events.jsonl
+      schedmetrics replay monday.jsonl.gz tuesday.jsonl.gz --rules batch.yaml --packs none
+    """
+    rules = rule_source.load()
+    local = Local(rules)
+    pieces: list[tuple[str, Documents]] = []
+
+    def show(failed: list[Rejection]) -> None:
+        lines = []
+        for failure in failed:
+            piece, index = divmod(failure.record, 1 << 32)
+            name, documents = pieces[piece]
+            verdict = "counted, but one rule file failed" if failure.counted else "rejected"
+            lines.append(printable(f"{name}: line {documents.lines[index]}: {verdict}: {failure.reason}"))
+        if lines:
+            report("\n".join(lines))
+
+    for name, documents in read_files(files, rules.limits):
+        pieces.append((name, documents))
+        show(local.push(documents.values, (len(pieces) - 1) << 32))
+        if len(pieces) > 256 or sum(len(piece.text) for _, piece in pieces) >= SETTLE_BYTES:
+            show(local.flush())
+            pieces.clear()
+    show(local.flush())
+    sys.stdout.buffer.write(local.exposition())
+
+    totals = local.totals
+    for kind, count in sorted(totals.state.unmatched.items(), key=lambda item: -item[1])[:KINDS_SHOWN]:
+        report(printable(f"unmatched: {count:,} with {kind}{near_miss(kind, rules)}"))
+    for metric, events in totals.tallies[tallies.OVERFLOWS].items():
+        report(f"{metric} is at its series limit: {events:,.0f} events were past it")
+    outcomes = totals.tallies[tallies.EVENTS]
+    counts = ", ".join(f"{outcomes.get(outcome, 0):,.0f} {outcome}" for outcome in OUTCOMES)
+    report(f"{sum(outcomes.values()):,.0f} events: {counts}")
+    sys.exit(1 if outcomes.get("rejected") else 0)

@@ -1,0 +1,102 @@
+"""Finds the events in a record, a request body or a piece of a file."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+BOM = b"\xef\xbb\xbf"
+# msgspec raises RecursionError on deep nesting, and UnicodeDecodeError on a bad key.
+UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
+
+_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
+_OPENS_LAYOUT = re.compile(rb"\{|\[\s*\{?|\[\s*\{.*\},")
+_any_value = msgspec.json.Decoder(msgspec.Raw)
+_array = msgspec.json.Decoder(list[msgspec.Raw])
+
+
+@dataclass
+class Documents:
+    """`values` are pieces of `text`, in order. Each is one event, or something broken in the place of one."""
+
+    values: list[bytes]
+    text: bytes
+    first_line: int = 1
+
+    @cached_property
+    def lines(self) -> list[int]:
+        """The line on which each value starts."""
+        numbers, line, counted, end = [], self.first_line, 0, 0
+        for value in self.values:
+            start = self.text.find(value, end)
+            line += self.text.count(b"\n", counted, start)
+            numbers.append(line)
+            counted, end = start, start + len(value)
+        return numbers
+
+
+def split(data: bytes, first_line: int = 1) -> Documents:
+    """Takes one object, an array, JSON Lines or pretty-printed objects. A broken one costs no neighbour."""
+    text = data.removeprefix(BOM)
+    body = text.strip()
+    breaks = body.count(b"\n")
+    if (
+        breaks
+        and body.startswith(b"{")
+        and (body.count(b"}\n{") == breaks or body.count(b"}\r\n{") == breaks)
+    ):
+        return Documents(body.splitlines(), text, first_line)
+    values = _parse(body)
+    return Documents(
+        _split_lines(body.splitlines(keepends=True)) if values is None else values, text, first_line
+    )
+
+
+def is_json(text: bytes) -> bool:
+    return _parse(text) is not None
+
+
+def _parse(text: bytes) -> list[bytes] | None:
+    """The JSON values in `text`, with arrays opened; None unless all of it is JSON."""
+    try:
+        values = _array.decode_lines(text) if text.startswith(b"[") else [_any_value.decode_lines(text)]
+    except UNREADABLE:
+        return None
+    return [bytes(value) for group in values for value in group]
+
+
+def _split_lines(lines: list[bytes]) -> list[bytes]:
+    values: list[bytes] = []
+    index = searched = 0
+    while index < len(lines):
+        line = lines[index].removeprefix(BOM).strip()
+        end = index + 1
+        parsed = _parse(line)
+        laid_out = bool(_OPENS_LAYOUT.fullmatch(line))
+        # Lines that a search has passed over are not searched again, which keeps this linear.
+        if parsed is None and (laid_out or index >= searched):
+            searched = _end_of_value(lines, index)
+            whole = b"".join(lines[index:searched]).strip()
+            parsed = _parse(whole)
+            if parsed is not None or laid_out:
+                line, end = whole, searched
+        values += [line] if parsed is None else parsed
+        index = end
+    return values
+
+
+def _end_of_value(lines: list[bytes], start: int) -> int:
+    """The index after the line where the brackets close, or of a line that can only begin another event."""
+    depth, before = 0, b""
+    continues = (b",", b"[") if lines[start].lstrip().startswith(b"[") else (b"},", b": [", b":[")
+    for index in range(start, len(lines)):
+        line = lines[index]
+        if index > start and line.startswith(b"{") and not before.endswith(continues):
+            return index
+        bare = _STRING.sub(b"", line)
+        depth += bare.count(b"{") + bare.count(b"[") - bare.count(b"}") - bare.count(b"]")
+        if depth <= 0:
+            return index + 1
+        before = line.strip() or before
+    return len(lines)

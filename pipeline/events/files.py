@@ -1,0 +1,134 @@
+"""Reads an event file of any size in constant memory."""
+
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from typing import BinaryIO, cast
+
+import numpy as np
+
+from pipeline.errors import Failure
+from pipeline.events.documents import BOM, Documents, is_json, split
+from pipeline.rules.model import Limits
+
+READ_BYTES = 1 << 19
+# Text up to this size is split as one record is. A longer array is read element by element.
+WHOLE_BYTES = 4 << 20
+
+_LAST_EVENT_START = re.compile(rb".*(?<![,\[\r])\r?\n(?=[{\[])", re.DOTALL)
+_DEPTH_STEP = np.zeros(256, np.int8)
+_DEPTH_STEP[list(b"[{")], _DEPTH_STEP[list(b"]}")] = 1, -1
+
+
+def read_events(stream: BinaryIO, limits: Limits) -> Iterator[Documents]:
+    """JSON Lines, one array or pretty-printed objects, gzipped or not. Raises Failure if it cannot go on.
+
+    An event past the size limit comes out cut short, but still past the limit.
+    """
+    source: io.BufferedReader | gzip.GzipFile = io.BufferedReader(_Available(stream), READ_BYTES)
+    try:
+        if source.peek(2).startswith(b"\x1f\x8b"):
+            source = gzip.GzipFile(fileobj=source)
+        if source.peek(2).startswith((b"\xff\xfe", b"\xfe\xff")):
+            raise Failure("it is UTF-16, and events must be UTF-8; save it as UTF-8")
+        yield from _Pieces(lambda: source.read1(READ_BYTES), limits.event_bytes).all()
+    except (OSError, EOFError, zlib.error) as error:
+        raise Failure(f"cannot read it to the end: {error}") from None
+
+
+class _Available(io.RawIOBase):
+    """Hands on what a pipe has now, so that a slow writer's events do not wait for a full buffer."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = cast(io.BufferedIOBase, stream)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        data = self._stream.read1(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+class _Pieces:
+    def __init__(self, read: Callable[[], bytes], event_bytes: int) -> None:
+        self._read = read
+        self._oversize = event_bytes + 1
+        self._most = max(WHOLE_BYTES, 2 * event_bytes)
+        self._line = 1
+
+    def all(self) -> Iterator[Documents]:
+        text = b""
+        while more := self._read():
+            text += more
+            start = _LAST_EVENT_START.match(text)
+            cut = start.end() if start else 0
+            if text.endswith(b"}\n") and is_json(text[cut:]):
+                cut = len(text)
+            if not cut and len(text) > self._most:
+                if re.match(rb"\s*\[\s*\{", text := text.removeprefix(BOM)):
+                    text = yield from self._array(text.replace(b"[", b" ", 1))
+                elif not (cut := text.rfind(b"\n") + 1):
+                    text = yield from self._long_line(text)
+            if cut:
+                yield split(text[:cut], self._pass(text[:cut]))
+                text = text[cut:]
+        if text.strip():
+            yield split(text, self._line)
+
+    def _pass(self, text: bytes) -> int:
+        """Moves past `text`, and returns the line on which it starts."""
+        first, self._line = self._line, self._line + text.count(b"\n")
+        return first
+
+    def _long_line(self, text: bytes) -> Generator[Documents, None, bytes]:
+        yield Documents([text[: self._oversize]], text, self._line)
+        while text and b"\n" not in text:
+            text = self._read()
+        return text[text.find(b"\n") :]
+
+    def _array(self, text: bytes) -> Generator[Documents, None, bytes]:
+        """Yields the elements of the array that `text` is inside, and returns what follows it."""
+        depth, quoted, skipping = 0, False, False
+        while True:
+            ends, closed, state = _element_ends(text, depth, quoted)
+            if ends:
+                values = [
+                    text[start + 1 : end].strip() for start, end in zip([-1, *ends], ends, strict=False)
+                ]
+                yield Documents(list(filter(None, values[skipping:])), text, self._pass(text[: ends[-1]]))
+                text, depth, quoted, skipping = text[ends[-1] + 1 :], 0, False, False
+            elif len(text) > self._most:
+                if not skipping:
+                    yield Documents([text.lstrip()[: self._oversize]], text, self._line)
+                self._pass(text)
+                escapes = len(text) - len(text.rstrip(b"\\"))
+                text, (depth, quoted), skipping = b"\\" * (escapes % 2), state, True
+            if closed:
+                return text
+            if not (more := self._read()):
+                # An array that never closes has lost something, even when it stops between two elements.
+                yield split(text if is_json(text) else b"", self._line)
+                broken = b"[" if skipping or is_json(text) else text.strip()
+                yield Documents([broken], text + broken, self._line)
+                return b""
+            text += more
+
+
+def _element_ends(text: bytes, depth: int, quoted: bool) -> tuple[list[int], bool, tuple[int, bool]]:
+    """Where elements end, whether the last of those closes the array, and the state after `text`."""
+    data = np.frombuffer(text.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
+    folded = data | 32
+    at = np.flatnonzero((folded == ord("{")) | (folded == ord("}")) | (data == ord('"')) | (data == ord(",")))
+    marks = data[at]
+    if not len(marks):
+        return [], False, (depth, quoted)
+    inside = (np.cumsum(marks == ord('"')) + quoted) % 2 == 1
+    depths = depth + np.cumsum(_DEPTH_STEP[marks] * ~inside)
+    commas = at[(marks == ord(",")) & ~inside & (depths == 0)]
+    if len(closing := at[depths < 0]):
+        return [*commas[commas < closing[0]].tolist(), int(closing[0])], True, (0, False)
+    return commas.tolist(), False, (int(depths[-1]), bool(inside[-1]))

@@ -1,0 +1,194 @@
+"""Gives every event its one outcome, and hands the counted ones on as arrays."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+import numpy as np
+
+from pipeline.events.cloudevents import structured
+from pipeline.events.decoder import UNREAD, Decoder
+from pipeline.events.reads import Accepted, FileRead, RouteReader
+from pipeline.events.records import Outcome, Partition, Records, Rejection
+from pipeline.events.routes import Route
+from pipeline.events.taps import Tap
+from pipeline.events.unmatched import kind_of
+from pipeline.events.values import Hashes, Ints, Mask, hash_of, mixed
+from pipeline.rules.model import Limits
+
+MAX_KINDS = 20
+# Which of a partition's ids, at these places, are repeats.
+Repeats = Callable[[Partition, Hashes, Ints], Mask]
+
+
+@dataclass
+class Settled:
+    accepted: list[Accepted] = field(default_factory=list)
+    outcomes: Counter[Outcome] = field(default_factory=Counter)
+    # Each with the event's bytes, in log order.
+    rejections: list[tuple[Rejection, bytes]] = field(default_factory=list)
+    failures: Counter[str] = field(default_factory=Counter)
+    unmatched: Counter[str] = field(default_factory=Counter)
+    # By cluster, the newest record timestamp of a counted event, in milliseconds.
+    newest: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class _Fed:
+    """Records whose events wait in the decoder, from `row` on. `place` is in the partition."""
+
+    records: Records
+    parts: dict[int, list[bytes]]
+    row: int
+    place: int
+
+    def __post_init__(self) -> None:
+        self.sizes = np.ones(len(self.records.values), np.int64)
+        self.sizes[list(self.parts)] = list(map(len, self.parts.values()))
+        self.ends = np.cumsum(self.sizes)
+
+    def timestamps(self) -> Ints:
+        stamps = np.fromiter(self.records.timestamps, np.int64, len(self.sizes))
+        return np.repeat(stamps, self.sizes) if self.parts else stamps
+
+    def rejection(self, row: int, reason: str, counted: bool) -> tuple[Rejection, bytes]:
+        records = self.records
+        index = int(self.ends.searchsorted(row - self.row, "right"))
+        part = row - self.row - int(self.ends[index] - self.sizes[index])
+        value = self.parts[index][part] if index in self.parts else records.values[index]
+        if envelope := records.envelopes.get(index):
+            value = structured(envelope, value)
+        origin = (records.partition, records.offsets[index], part)
+        return Rejection(*origin, reason, records.timestamps[index], counted), value
+
+
+class Intake:
+    """`feed` decodes while the bytes are warm in the cache; `settle` then works on many feeds at once."""
+
+    def __init__(self, taps: Sequence[Tap], limits: Limits) -> None:
+        self._decoder = Decoder(taps, limits)
+        self._fed: list[_Fed] = []
+        self._cluster_hashes: list[int] = []
+
+    @property
+    def waiting(self) -> int:
+        return len(self._decoder.codes)
+
+    @property
+    def remembered_bytes(self) -> int:
+        return sum(s.memo.bytes for route in self._decoder.routes.values() for s in route.signatures)
+
+    def feed(self, records: Records, place: int) -> int:
+        """`place` is how many events the partition had before these. Returns how many they hold."""
+        row = self.waiting
+        self._fed.append(_Fed(records, self._decoder.feed(records), row, place))
+        return self.waiting - row
+
+    def settle(self, repeats: Repeats) -> Settled:
+        decoder, settled = self._decoder, Settled()
+        if self.waiting:
+            codes = np.fromiter(
+                decoder.codes, np.uint16 if len(decoder.routes) < 1 << 16 else np.int64, self.waiting
+            )
+            timestamps = np.concatenate([fed.timestamps() for fed in self._fed])
+            by_route = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+            reads: list[tuple[Ints, list[FileRead]]] = []
+            for code, rows in enumerate(by_route):
+                if code != UNREAD and len(rows):
+                    route = decoder.routes[code]
+                    if route.lookups:
+                        reads.append((rows, RouteReader(route, rows, timestamps).files()))
+                    else:
+                        _count_unmatched(route, settled)
+                    route.clear()
+            failed = [(row, reason, False) for row, reason in decoder.unread.items()]
+            settled.outcomes["rejected"] += len(failed)
+            repeated = self._repeated(reads, repeats)
+            newest = np.full(len(decoder.clusters.items), -1)
+            for rows, files in reads:
+                failed += _decide(rows, files, repeated, settled)
+                for file in files:
+                    np.maximum.at(newest, file.clusters[file.ok], timestamps[rows[file.ok]])
+            settled.newest = {decoder.clusters.items[i]: int(newest[i]) for i in np.flatnonzero(newest >= 0)}
+            starts = [fed.row for fed in self._fed]
+            settled.rejections = [
+                self._fed[bisect_right(starts, f[0]) - 1].rejection(*f) for f in sorted(failed)
+            ]
+        for waiting in (decoder.codes, decoder.unread, self._fed):
+            waiting.clear()
+        return settled
+
+    def _repeated(self, reads: list[tuple[Ints, list[FileRead]]], repeats: Repeats) -> dict[int, Mask]:
+        """By the fields that a file takes ids from: for every waiting event, whether it is a repeat."""
+        known = self._cluster_hashes
+        known += map(hash_of, self._decoder.clusters.items[len(known) :])
+        found: dict[int, tuple[Hashes, Mask]] = {}
+        clusters = None
+        for rows, file in ((rows, file) for rows, files in reads for file in files):
+            if file.ids and (present := file.ids[1] & file.ok).any():
+                clusters = np.array(known, np.uint64) if clusters is None else clusters
+                scope = _id_scope(file)
+                if scope not in found:
+                    found[scope] = np.zeros(self.waiting, np.uint64), np.zeros(self.waiting, np.bool_)
+                hashes, has_id = found[scope]
+                hashes[rows[present]] = mixed(
+                    file.ids[0][present], clusters[file.clusters[present]] ^ np.uint64(scope)
+                )
+                has_id[rows[present]] = True
+        if not found:
+            return {}
+        sizes = np.diff([*(fed.row for fed in self._fed), self.waiting])
+        places = np.arange(self.waiting) + np.repeat([fed.place - fed.row for fed in self._fed], sizes)
+        all_hashes, all_present = (np.stack(arrays) for arrays in zip(*found.values(), strict=True))
+        repeated = np.zeros_like(all_present)
+        for partition in {fed.records.partition for fed in self._fed}:
+            own = np.repeat([fed.records.partition == partition for fed in self._fed], sizes)
+            if len((at := np.nonzero(all_present & own))[0]):
+                repeated[at] = repeats(partition, all_hashes[at], places[at[1]])
+        return dict(zip(found, repeated, strict=True))
+
+
+def _id_scope(read: FileRead) -> int:
+    file = read.file
+    return hash_of(repr([field and field.paths for field in (file.id, file.source)]))
+
+
+def _decide(
+    rows: Ints, files: list[FileRead], repeated: dict[int, Mask], settled: Settled
+) -> list[tuple[int, str, bool]]:
+    """Adds one route's outcomes to `settled`, and narrows each file's `ok` to what it counts."""
+    counted, duplicate = np.zeros((2, len(rows)), np.bool_)
+    pack = next((file for file in files if file.file.is_pack), None)
+    for file in files:
+        # A pack's event keeps the meaning of its id in a file that gives ids no meaning of its own.
+        judge = file if file.file.id or pack is None else pack
+        if repeated and (repeat := repeated.get(_id_scope(judge))) is not None:
+            duplicate |= file.ok & repeat[rows]
+            file.ok = file.ok & ~repeat[rows]
+        counted |= file.ok
+        for lookup, accepted, used in file.taken:
+            if len((accepted := accepted.where(file.ok & used)).rows):
+                if lookup.tap.feed.siblings:
+                    accepted.siblings = (lookup.siblings(accepted.signatures),)
+                settled.accepted.append(accepted)
+    counts = int(np.count_nonzero(counted)), int(np.count_nonzero(counted | duplicate))
+    settled.outcomes.update(
+        counted=counts[0], duplicate=counts[1] - counts[0], rejected=len(rows) - counts[1]
+    )
+
+    reasons: dict[int, str] = {}
+    by_metric: dict[str, set[int]] = {}
+    for fault in chain.from_iterable(file.faults for file in files):
+        indexes = np.flatnonzero(fault.events & (counted | ~duplicate)).tolist()
+        by_metric.setdefault(fault.metric, set()).update(indexes)
+        reasons = dict.fromkeys(indexes, f"{fault.reason} (for {fault.metric})") | reasons
+    settled.failures.update({metric: len(indexes) for metric, indexes in by_metric.items() if indexes})
+    return [(int(rows[index]), reason, bool(counted[index])) for index, reason in reasons.items()]
+
+
+def _count_unmatched(route: Route, settled: Settled) -> None:
+    settled.outcomes["unmatched"] += len(route)
+    for signature, count in Counter(route.signatures[0].waiting).most_common(MAX_KINDS):
+        settled.unmatched[kind_of(route.kinds[signature])] += count

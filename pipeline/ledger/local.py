@@ -1,0 +1,52 @@
+"""The whole engine with no Kafka: what `replay`, rule tests and the checks on `POST /events` run."""
+
+import time
+
+from pipeline.events.records import Partition, Records, Rejection
+from pipeline.ledger import tallies
+from pipeline.ledger.records import Open, Position, Rules
+from pipeline.ledger.reducer import Reducer
+from pipeline.ledger.totals import Totals
+from pipeline.rules.model import RuleSet
+from pipeline.stages.exposition import Writer
+
+PARTITION = Partition("", 0)
+SLICE_RECORDS = 2048
+
+
+class Local:
+    """Events are one partition's, all recorded at `now`. Nothing ages or expires."""
+
+    def __init__(self, rules: RuleSet, now: float | None = None) -> None:
+        self._now = time.time() if now is None else now
+        self.totals = Totals()
+        self.totals.apply(Rules.of(rules, 0), self._now)
+        self.totals.apply(Open([(PARTITION, Position(0, 0))]), self._now)
+        self._reducer = Reducer(self.totals, [PARTITION])
+
+    def feed(self, values: list[bytes]) -> list[Rejection]:
+        """Counts the records now. Returns those that failed, each with its index in `values` as `record`."""
+        return self.push(values, 0) + self.flush()
+
+    def push(self, values: list[bytes], first: int) -> list[Rejection]:
+        """Takes records numbered from `first`. They may wait, and their failures too, until `flush`."""
+        failed = []
+        for at in range(0, len(values), SLICE_RECORDS):
+            piece = values[at : at + SLICE_RECORDS]
+            offsets, stamps = range(first + at, first + at + len(piece)), [int(self._now * 1000)] * len(piece)
+            end = self._reducer.positions[PARTITION].offset + len(piece)
+            self._reducer.feed(
+                Records(PARTITION, piece, offsets, stamps, end, sum(map(len, piece))), self._now
+            )
+            if self._reducer.is_full:
+                failed += self.flush()
+        return failed
+
+    def flush(self) -> list[Rejection]:
+        entry, rejected = self._reducer.take_entry(self._now)
+        self.totals.apply(entry, self._now)
+        return [rejection for rejection, _ in rejected]
+
+    def exposition(self) -> bytes:
+        families = [family for family in self.totals.families() if family[0] is not tallies.LAST_EVENT]
+        return b"".join(Writer().chunks(families))

@@ -1,0 +1,73 @@
+"""The totals that are about the service itself. They are as exact as the rules' metrics."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from pipeline.events.records import OUTCOMES
+from pipeline.events.series import series_of
+from pipeline.rules.model import Metric
+from pipeline.stages.exposition import Family
+
+EVENTS = Metric("schedmetrics_events_total", "counter", "Events read, by outcome.")
+LAST_EVENT = Metric(
+    "schedmetrics_last_event_timestamp_seconds", "gauge", "When each cluster last published a counted event."
+)
+FAILURES = Metric(
+    "schedmetrics_rule_failures_total", "counter", "Events that a metric's rule matched but could not read."
+)
+OVERFLOWS = Metric(
+    "schedmetrics_series_overflow_events_total",
+    "counter",
+    "Events whose series was past its metric's max_series.",
+)
+MISSED = Metric(
+    "schedmetrics_missed_records_total", "counter", "Offsets that Kafka deleted before they were read."
+)
+JUMPS = Metric(
+    "schedmetrics_partition_jumps_total", "counter", "Times that a partition could not be read on, by cause."
+)
+FORGOTTEN = Metric(
+    "schedmetrics_forgotten_keys_total", "counter", "Keys dropped for their age or number, by kind."
+)
+
+LABEL_OF = {
+    EVENTS: "outcome",
+    LAST_EVENT: "cluster",
+    FAILURES: "metric",
+    OVERFLOWS: "metric",
+    MISSED: "topic",
+    JUMPS: "cause",
+    FORGOTTEN: "kind",
+}
+
+# By metric name, and then by the value of its one label.
+Saved = dict[str, dict[str, float]]
+
+
+class Tallies:
+    def __init__(self, saved: Saved | None = None) -> None:
+        self.values: Saved = {metric.name: {} for metric in LABEL_OF} | (saved or {})
+
+    def __getitem__(self, metric: Metric) -> dict[str, float]:
+        return self.values[metric.name]
+
+    def add(self, metric: Metric, amounts: Mapping[str, float]) -> None:
+        values = self[metric]
+        for label, amount in amounts.items():
+            if amount:
+                values[label] = values.get(label, 0) + amount
+
+    def drop(self, name: str, matches: Callable[[str], bool]) -> None:
+        for metric, label in LABEL_OF.items():
+            if name in ("", metric.name):
+                kept = {
+                    value: n for value, n in self[metric].items() if not matches(series_of({label: value}))
+                }
+                self.values[metric.name] = kept
+
+    def families(self) -> Iterator[Family]:
+        for metric, label in LABEL_OF.items():
+            values = (dict.fromkeys(OUTCOMES, 0.0) if metric is EVENTS else {}) | self[metric]
+            samples = np.array(list(values.values()), np.float64).reshape(-1, 1)
+            yield metric, [series_of({label: value}) for value in values], samples
