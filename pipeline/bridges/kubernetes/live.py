@@ -1,0 +1,137 @@
+"""Follows a cluster's Jobs and pods."""
+
+import asyncio
+import logging
+import time
+import uuid
+from collections.abc import Collection
+from contextlib import aclosing
+from typing import Any
+
+from msgspec import Raw, Struct, ValidationError, json
+
+from pipeline.bridges import Event
+from pipeline.bridges.backlog import Backlog
+from pipeline.bridges.health import Health
+from pipeline.bridges.kubernetes.api import Api, Change, Denied, Expired, Position, Unreachable
+from pipeline.bridges.kubernetes.jobs import Jobs
+from pipeline.bridges.kubernetes.pods import Pods
+from pipeline.bridges.kubernetes.tracker import Tracker
+from pipeline.bridges.running import until_first_ends
+
+log = logging.getLogger(__name__)
+
+SOURCES = ("jobs", "pods")
+# The service forgets a key a week after it last saw it, or sooner when it holds too many.
+RESTATE_SECONDS = 3600.0
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.25, 10.0
+
+
+class Versioned(Struct):
+    metadata: Position
+
+
+class KubernetesBridge:
+    def __init__(
+        self, api: Api, profiles: Collection[str], interval: float, backlog: Backlog, health: Health
+    ) -> None:
+        self._api, self._interval, self._backlog, self._health = api, interval, backlog, health
+        self._pods = Pods(profiles)
+        self._trackers: dict[str, Tracker[Any, Any]] = {"jobs": Jobs(), "pods": self._pods}
+        self._watching_since = 0
+
+    async def run(self) -> None:
+        await until_first_ends(*map(self._follow, SOURCES), self._report_waiting(), self._restate())
+
+    async def _follow(self, source: str) -> None:
+        """Lists once, then watches from the last version seen. Only an expired version needs a new list."""
+        version, has_worked, pause = "", False, SHORTEST_PAUSE
+        while True:
+            try:
+                version = version or await self._list(source)
+                async with aclosing(self._api.changes(source, version)) as watch:
+                    async for changes in watch:
+                        has_worked = True
+                        self._health.current(source)
+                        if changes:
+                            await self._backlog.put(self._apply(source, changes))
+                            version = json.decode(
+                                changes[-1].object, type=Versioned
+                            ).metadata.resource_version
+                            pause = SHORTEST_PAUSE
+                pause = SHORTEST_PAUSE
+            except Expired:
+                self._health.failed(
+                    source, Unreachable(f"the watch of {source} expired, so it needs a new list")
+                )
+                version = ""
+            except (Unreachable, Denied) as failure:
+                if isinstance(failure, Denied) and not has_worked:
+                    raise
+                self._health.failed(source, failure)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, LONGEST_PAUSE)
+
+    async def _list(self, source: str) -> str:
+        tracker, began = self._trackers[source], int(time.time())
+        missing = set(tracker.records)
+        async with aclosing(self._api.pages(source)) as pages:
+            async for page in pages:
+                events = self._start(began)
+                for text in page.items or ():
+                    if item := self._decode(source, text):
+                        missing.discard(item.metadata.uid)
+                        events += tracker.listed(item, self._watching_since)
+                await self._backlog.put(events)
+        await self._backlog.put(event for uid in missing for event in tracker.removed(uid))
+        self._health.full_reads[source] += 1
+        log.info("listed %d %s", len(tracker.records), source)
+        return page.metadata.resource_version
+
+    def _start(self, now: int) -> list[Event]:
+        """Watching begins with the first answer. The service must learn when, even from an empty cluster."""
+        if self._watching_since:
+            return []
+        self._watching_since = now
+        return [
+            {
+                "type": "kubernetes.bridge_started",
+                "key": str(uuid.uuid4()),
+                "time": now,
+                "watching_since": now,
+            }
+        ]
+
+    def _apply(self, source: str, changes: list[Change]) -> list[Event]:
+        tracker, events = self._trackers[source], []
+        for change in changes:
+            if change.type != "BOOKMARK" and (item := self._decode(source, change.object)):
+                events += tracker.changed(item, deleted=change.type == "DELETED")
+        return events
+
+    def _decode(self, source: str, text: Raw) -> Any:
+        """The API server stores dates that Python cannot hold. One such object must not stop the rest."""
+        try:
+            return json.decode(text, type=self._trackers[source].type)
+        except ValidationError as error:
+            self._health.skipped(source, error)
+            return None
+
+    async def _report_waiting(self) -> None:
+        """Silent while out of touch, so that a stale view never replaces another bridge's reading."""
+        while True:
+            if self._health.is_current("pods"):
+                now = time.time()
+                await self._backlog.put(event | {"time": round(now, 3)} for event in self._pods.waiting(now))
+                await asyncio.sleep(self._interval)
+            else:
+                await asyncio.sleep(SHORTEST_PAUSE)
+
+    async def _restate(self) -> None:
+        while True:
+            await asyncio.sleep(RESTATE_SECONDS)
+            # All of this has been published, so to a group newer than the bridge it is all history.
+            now = int(time.time())
+            for tracker in self._trackers.values():
+                for uid in list(tracker.records):
+                    await self._backlog.put(tracker.restated(uid, now))
