@@ -258,7 +258,7 @@ class EventProducer:
                     *node, client_id="schedmetrics", request_timeout_ms=REQUEST_MS, **self._kafka.options()
                 )
             return await self._connections[node].send(request)
-        except CLIENT_ERRORS as error:
+        except Exception as error:  # An odd answer makes aiokafka raise ValueError or AssertionError.
             if node in self._connections:
                 self._connections.pop(node).close()
             raise explain(error, f"{self._doing} at {node[0]}:{node[1]}") from error
