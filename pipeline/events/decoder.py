@@ -181,7 +181,7 @@ class Decoder:
                 self.codes.append(self._take_any(value.removeprefix(BOM).strip() or b"null", envelope))
                 return
             except UNREADABLE as error:
-                fault = _reason(value, error)
+                fault = why_unreadable(value, error)
         self.unread[len(self.codes)] = fault
         self.codes.append(UNREAD)
 
@@ -197,7 +197,7 @@ class Decoder:
         return shape.take_enveloped(shape.fit(found), envelope or Envelope())
 
 
-def _reason(value: bytes, error: Exception) -> str:
+def why_unreadable(value: bytes, error: Exception) -> str:
     cause = (
         str(error).removeprefix("JSON is malformed: ").replace("Input data was truncated", "it is cut off")
     )
