@@ -59,6 +59,8 @@ class EventProducer:
         self.topic = topic
         # Why the last attempt failed, or None if it did not.
         self.trouble: Unavailable | Refused | None = None
+        # Until this is set, Kafka is certain to have none of the records.
+        self.has_tried_to_write = False
         self._kafka = kafka
         self._outlast_refusals = outlast_refusals
         self._doing = f"write to topic {topic}"
@@ -214,7 +216,7 @@ class EventProducer:
         if leader is None:
             raise Unavailable(f"cannot {self._doing}: partition {min(batches)} has no leader")
         request = ProduceRequest(None, -1, REQUEST_MS - 2000, [(self.topic, list(batches.items()))])
-        problem = 0
+        problem, self.has_tried_to_write = 0, True
         for partition, code, *_ in (await self._ask(leader, request)).topics[0][1]:
             outbox = self._outboxes[partition]
             if code in WRITTEN:

@@ -4,6 +4,10 @@ from pipeline.events.values import BadValue, text_of
 from pipeline.publish.calls import INCREMENTS
 
 
+def cluster_key(cluster: object) -> bytes:
+    return f"cluster/{cluster.strip() if isinstance(cluster, str) else ''}".encode()
+
+
 def record_key(kind: str, cluster: object, id: object) -> bytes | None:
     """None where any partition will do. clients/go/encoder.go follows the same rule.
 
@@ -11,7 +15,7 @@ def record_key(kind: str, cluster: object, id: object) -> bytes | None:
     stays in order within its cluster.
     """
     if kind not in INCREMENTS:
-        return f"cluster/{cluster.strip() if isinstance(cluster, str) else ''}".encode()
+        return cluster_key(cluster)
     try:
         return None if id is None else text_of(id).encode() or None
     except BadValue:

@@ -1,0 +1,121 @@
+"""`schedmetrics publish`."""
+
+import gzip
+import json
+import os
+import signal
+import subprocess
+from base64 import b64encode
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline.events.documents import UNREADABLE, is_json
+from pipeline.publish.routing import record_key
+from pipeline.publish.written import key_of
+from tests.support.processes import SCHEDMETRICS, eventually, free_port, run, spawn
+from tests.support.publishers import records
+from tests.support.topics import create_topic
+
+EVENTS = [{"type": "mesos.offer_received", "hostname": f"n{number}é"} for number in range(3)]
+LINES = "".join(json.dumps(event) + "\n" for event in EVENTS)
+
+
+def published(kafka, topic):
+    return [json.loads(record.value()) for record in records(kafka, topic)]
+
+
+def test_files_in_every_form_and_stdin(kafka, tmp_path):
+    forms = {
+        "windows.jsonl": ("\ufeff" + LINES.replace("\n", "\r\n\r\n")).encode(),
+        "array.json": json.dumps(EVENTS, indent=2).encode(),
+        "pretty.json": "\n".join(
+            json.dumps(event, indent=2, ensure_ascii=False) for event in EVENTS
+        ).encode(),
+        "lines.gz": gzip.compress(LINES.encode()),
+        "empty.jsonl": b"",
+    }
+    for name, data in forms.items():
+        (tmp_path / name).write_bytes(data)
+    topic = create_topic(kafka)
+    done = run(
+        "publish", *forms, "-", "--bootstrap-servers", kafka, "--topic", topic, stdin=LINES, cwd=tmp_path
+    )
+    assert (done.returncode, done.stderr) == (0, f"15 events published to {topic}\n")
+    assert published(kafka, topic) == EVENTS * 5
+
+
+def test_bad_lines_are_named_and_cost_no_neighbour(kafka, tmp_path):
+    bad = [b'{"type": "job', b'{"a": "\xff"}', b'{"a": "%s"}' % (b"x" * (2 << 20))]
+    bad.append(b'{"a": "%s"}' % b64encode(os.urandom(50_000)))
+    good = LINES.splitlines()[0].encode()
+    (tmp_path / "e.jsonl").write_bytes(b"\n".join([good, *(line for one in bad for line in (one, good))]))
+    topic = create_topic(kafka, config={"max.message.bytes": "20000"})
+    done = run("publish", "e.jsonl", "--bootstrap-servers", kafka, "--topic", topic, cwd=tmp_path)
+    assert done.returncode == 1
+    assert done.stderr.splitlines() == [
+        "e.jsonl: line 2: left out: not valid JSON: it is cut off",
+        "e.jsonl: line 4: left out: not UTF-8 (byte 7)",
+        "e.jsonl: line 6: left out: the event is over 1,048,576 bytes",
+        "e.jsonl: line 8: left out: it is larger than the topic's max.message.bytes",
+        f"5 events published to {topic}, 4 left out",
+    ]
+    assert published(kafka, topic) == EVENTS[:1] * 5
+
+
+def test_with_no_broker_it_gives_up_and_says_why():
+    address = f"127.0.0.1:{free_port()}"
+    done = run("publish", "-", "--bootstrap-servers", address, "--timeout", "0.3s", stdin=LINES)
+    assert done.returncode == 1
+    assert done.stderr.endswith(
+        f"Error: cannot write to topic scheduler-events at {address}: connection refused\n"
+    )
+
+
+def test_a_slow_pipe_is_published_as_it_comes_and_can_be_interrupted(kafka):
+    topic = create_topic(kafka)
+    command = [*SCHEDMETRICS, "publish", "-", "--bootstrap-servers", kafka, "--topic", topic]
+    with spawn(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        for sent in (1, 2):
+            print(LINES, end="", file=process.stdin, flush=True)
+            eventually(lambda sent=sent: published(kafka, topic) == EVENTS * sent)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 1
+        assert "Traceback" not in process.stderr.read()
+
+
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [("mesos.offer_received", b"7"), ("yunikorn.queue_removed", b"cluster/c"), ("own", b"cluster/c")],
+)
+def test_an_event_has_the_publishers_key_however_it_is_written(kind, key):
+    envelope, data = {"specversion": "1.0", "type": kind, "id": "7"}, {"cluster": "c"}
+    spellings = [
+        {"type": kind, "cluster": "c", "id": 7},
+        {"type": f" {kind} ", "cluster": " c", "id": 7.0, "data": 1},
+        envelope | {"data": data},
+        envelope | {"data": json.dumps(data)},
+        envelope | {"data_base64": b64encode(json.dumps(data).encode()).decode()},
+    ]
+    assert {key_of(json.dumps(event).encode()) for event in spellings} == {key, record_key(kind, "c", "7")}
+
+
+PIECES = [
+    b'{"type":',
+    b'"job.synced"',
+    b',"id":',
+    b',"specversion":',
+    b',"data":',
+    b',"data_base64":',
+    b"1e999",
+]
+PIECES += [b',"cluster":', b"9" * 30, b"null", b"{}", b"}", b"[", b"]", b'"\\ud800"', b'"x"', b" ", b"\xff"]
+
+
+@given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=9).map(b"".join))
+def test_any_json_has_a_key(value):
+    try:
+        assert key_of(value)
+    except UNREADABLE:
+        assert not is_json(value)
