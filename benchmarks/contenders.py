@@ -95,8 +95,8 @@ def _serve(place):
 def _streams_command(place):
     java = [
         "java",
-        "-Xmx512m",
-        "-Xmn128m",
+        "-Xmx256m",
+        "-Xmn96m",
         "-XX:+UseSerialGC",
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
     ]

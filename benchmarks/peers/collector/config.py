@@ -53,9 +53,8 @@ def collector_config(place):
     return {
         "receivers": {"kafka": kafka},
         "processors": {
-            # The receiver hands on one record at a time, each under a resource of its own.
+            # The receiver hands on one record at a time.
             "batch": {},
-            "groupbyattrs": {},
             "transform": {"log_statements": statements},
             "delta_to_cumulative": {},
         },
@@ -66,7 +65,7 @@ def collector_config(place):
             "pipelines": {
                 "logs": {
                     "receivers": ["kafka"],
-                    "processors": ["batch", "groupbyattrs", "transform"],
+                    "processors": ["batch", "transform"],
                     "exporters": ["signal_to_metrics"],
                 },
                 "metrics": {

@@ -7,7 +7,6 @@ import (
 	"github.com/open-telemetry/opentelemetry-collector-contrib/connector/signaltometricsconnector"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/prometheusexporter"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/deltatocumulativeprocessor"
-	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/groupbyattrsprocessor"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/transformprocessor"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/receiver/kafkareceiver"
 	"go.opentelemetry.io/collector/component"
@@ -25,7 +24,6 @@ func factories() (all otelcol.Factories, err error) {
 	}
 	if all.Processors, err = otelcol.MakeFactoryMap(
 		batchprocessor.NewFactory(),
-		groupbyattrsprocessor.NewFactory(),
 		transformprocessor.NewFactory(),
 		deltatocumulativeprocessor.NewFactory(),
 	); err != nil {
