@@ -22,7 +22,10 @@ import (
 	"golang.org/x/oauth2/clientcredentials"
 )
 
-const connectTimeout = 10 * time.Second
+const (
+	connectTimeout = 10 * time.Second
+	tokenReuse     = 30 * time.Second
+)
 
 // A secret made with echo or an editor ends in a line break that is no part of it.
 func readSecret(what string, value Secret, path string) (string, error) {
@@ -112,7 +115,7 @@ func (s *KafkaSettings) bearer() (sasl.Mechanism, error) {
 	}), err
 }
 
-// grant gets tokens with client credentials. A token serves for the first half of its life.
+// grant gets tokens with client credentials. A token serves the connections that open soon after it.
 type grant struct {
 	settings *KafkaSettings
 	mu       sync.Mutex
@@ -151,6 +154,6 @@ func (g *grant) token(ctx context.Context) (string, error) {
 	} else if err != nil {
 		return "", fmt.Errorf("the token server gave no token: %w", err)
 	}
-	g.current, g.stale = token.AccessToken, time.Now().Add(max(0, time.Until(token.Expiry)/2))
+	g.current, g.stale = token.AccessToken, time.Now().Add(min(tokenReuse, time.Until(token.Expiry)/2))
 	return g.current, nil
 }

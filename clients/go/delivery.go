@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
+	"strings"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -124,6 +127,11 @@ func (p *Publisher) account(running context.Context, records []record, refusal e
 }
 
 func (p *Publisher) note(err error) {
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
+		err = fmt.Errorf("the broker closed the connection; if it keeps doing so, check the TLS and SASL settings: %w", err)
+	} else if strings.Contains(err.Error(), "unexpected data in oauth response") {
+		err = errors.New("Kafka refused the OAuth token; check its expiry, issuer and audience")
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.accepted > p.settled {

@@ -15,6 +15,7 @@ from aiokafka.abc import AbstractTokenProvider
 from pipeline.kafka.errors import BadCredentials, NoToken
 
 TOKEN_SECONDS = 10
+REUSE_SECONDS = 30
 
 
 def read_secret(what: str, value: str, path: str) -> str:
@@ -66,9 +67,6 @@ class TokenSource(AbstractTokenProvider):  # type: ignore[misc]
         """Raises what `token` would for a local cause."""
         raise NotImplementedError
 
-    def refused(self) -> None:
-        """Kafka did not accept the last token."""
-
 
 class TokenFile(TokenSource):
     """A token that something else keeps fresh, such as a projected service account token."""
@@ -91,7 +89,7 @@ class Grant(msgspec.Struct):
 
 
 class ClientCredentials(TokenSource):
-    """The client credentials grant of RFC 6749. A token serves for the first half of its life."""
+    """The client credentials grant of RFC 6749. A token serves the connections that open soon after it."""
 
     def __init__(
         self, url: str, client_id: str, secret: Callable[[], str], scope: str, extensions: dict[str, str]
@@ -104,13 +102,13 @@ class ClientCredentials(TokenSource):
     def check(self) -> None:
         self._secret()
 
-    def refused(self) -> None:
-        self._stale = 0.0
-
     async def token(self) -> str:
         if (now := time.monotonic()) >= self._stale:
             grant = await self._fetch()
-            self._token, self._stale = grant.access_token, now + (grant.expires_in or 0) / 2
+            self._token, self._stale = (
+                grant.access_token,
+                now + min(REUSE_SECONDS, (grant.expires_in or 0) / 2),
+            )
         return self._token
 
     async def _fetch(self) -> Grant:
@@ -144,8 +142,7 @@ class _OAuthAuthenticator(conn.OAuthAuthenticator):  # type: ignore[misc]
     """A broker refuses a token with a challenge (RFC 7628, 3.2.2), which aiokafka takes for success."""
 
     async def step(self, payload: bytes | None) -> Any:
-        if payload and isinstance(source := self._sasl_oauth_token_provider, TokenSource):
-            source.refused()
+        if payload and isinstance(self._sasl_oauth_token_provider, TokenSource):
             answer = payload[:200].decode(errors="replace")
             raise BadCredentials(
                 f"Kafka refused the OAuth token; check its expiry, issuer and audience: {answer}"
