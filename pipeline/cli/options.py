@@ -29,7 +29,10 @@ def bundle(name: str, build: Callable[..., object], **flags: Decorator) -> Decor
             built = build(**{key: values.pop(key) for key in flags})
             return command(*arguments, **values, **({name: built} if name else {}))
 
-        return functools.reduce(lambda inner, flag: flag(inner), reversed(flags.values()), call)
+        flagged: Command = call
+        for flag in reversed(flags.values()):
+            flagged = flag(flagged)
+        return flagged
 
     return decorate
 

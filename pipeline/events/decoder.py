@@ -34,6 +34,7 @@ class Decoder:
 
     def __init__(self, taps: Sequence[Tap], limits: Limits) -> None:
         self.codes: list[int] = []
+        self.waiting_bytes = 0
         self.unread: dict[int, str] = {}
         self.routes: dict[int, Route] = {}
         self.clusters: Catalog[str] = Catalog()
@@ -83,19 +84,21 @@ class Decoder:
 
     def feed(self, records: Records) -> dict[int, list[bytes]]:
         """Returns, by index, the events of each record that does not hold exactly one."""
-        faults = screen(records.values, self._limits) | records.faults
+        faults, size = screen(records.values, self._limits)
+        faults |= records.faults
+        self.waiting_bytes += size
         parts: dict[int, list[bytes]] = {}
 
         def miss(index: int) -> None:
             value, envelope = records.values[index], records.envelopes.get(index)
             if envelope is None and index not in records.faults:
                 if index not in faults and self._change_lane(value):
-                    return None
+                    return
                 events = split(value).values
                 # Text or binary with line breaks in it is one bad event, not one for each line.
                 if any(event.startswith((b"{", b"[")) for event in events) and events != [value]:
                     parts[index] = events
-                    self._feed_parts(events, screen(events, self._limits) if index in faults else {})
+                    self._feed_parts(events, screen(events, self._limits)[0] if index in faults else {})
                     return
             self._single(value, faults.get(index), envelope)
 

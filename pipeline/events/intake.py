@@ -77,6 +77,10 @@ class Intake:
         return len(self._decoder.codes)
 
     @property
+    def waiting_bytes(self) -> int:
+        return self._decoder.waiting_bytes
+
+    @property
     def remembered_bytes(self) -> int:
         return sum(s.memo.bytes for route in self._decoder.routes.values() for s in route.signatures)
 
@@ -118,6 +122,7 @@ class Intake:
             ]
         for waiting in (decoder.codes, decoder.unread, self._fed):
             waiting.clear()
+        decoder.waiting_bytes = 0
         return settled
 
     def _repeated(self, reads: list[tuple[Ints, list[FileRead]]], repeats: Repeats) -> dict[int, Mask]:

@@ -35,8 +35,6 @@ class Records(Struct):
     # Milliseconds, as Kafka has them.
     timestamps: list[int]
     end: int
-    # About how many bytes the values are.
-    size: int = 0
     # By index: the attributes of CloudEvents in binary mode, and why a record could not be read.
     envelopes: dict[int, Envelope] = {}
     faults: dict[int, str] = {}

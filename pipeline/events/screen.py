@@ -10,15 +10,16 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STEP = {**dict.fromkeys(b"[{", 1), **dict.fromkeys(b"]}", -1)}
 
 
-def screen(values: list[bytes], limits: Limits) -> dict[int, str]:
-    """The reason, by index, for each value that is past a limit or is not UTF-8."""
+def screen(values: list[bytes], limits: Limits) -> tuple[dict[int, str], int]:
+    """The reason, by index, for each value that is past a limit or is not UTF-8; and their size."""
     joined = b"\n".join(values)
     sizes = np.fromiter(map(len, values), np.int64, len(values))
     faults = dict.fromkeys(
         np.flatnonzero(sizes > limits.event_bytes).tolist(), f"the event is over {limits.event_bytes:,} bytes"
     )
     if faults:
-        return screen([b"" if i in faults else value for i, value in enumerate(values)], limits) | faults
+        others, _ = screen([b"" if i in faults else value for i, value in enumerate(values)], limits)
+        return others | faults, len(joined)
     # `[` and `{` differ in one bit. Only a value with enough of them can be too deep.
     openers = np.flatnonzero((np.frombuffer(joined, np.uint8) | 32) == ord("{"))
     counts = np.diff(np.searchsorted(openers, np.cumsum(sizes + 1)), prepend=0)
@@ -29,7 +30,7 @@ def screen(values: list[bytes], limits: Limits) -> dict[int, str]:
         for index, value in enumerate(values):
             if not value.isascii() and (at := _bad_byte(value)) is not None:
                 faults[index] = f"not UTF-8 (byte {at})"
-    return faults
+    return faults, len(joined)
 
 
 def _depth(value: bytes) -> int:

@@ -35,9 +35,7 @@ class Local:
             piece = values[at : at + SLICE_RECORDS]
             offsets, stamps = range(first + at, first + at + len(piece)), [int(self._now * 1000)] * len(piece)
             end = self._reducer.positions[PARTITION].offset + len(piece)
-            self._reducer.feed(
-                Records(PARTITION, piece, offsets, stamps, end, sum(map(len, piece))), self._now
-            )
+            self._reducer.feed(Records(PARTITION, piece, offsets, stamps, end), self._now)
             if self._reducer.is_full:
                 failed += self.flush()
         return failed

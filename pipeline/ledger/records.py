@@ -36,12 +36,6 @@ class Span(Struct, omit_defaults=True):
     ids: Ids | None = None
 
 
-class Start(Struct, tag="start"):
-    """Begins a ledger, if it lands at the offset `at`. All before it is void."""
-
-    at: int
-
-
 class Rules(Struct, tag="rules"):
     """Makes `rules` the group's, if it has had just `changes` changes of rules so far.
 
@@ -115,4 +109,4 @@ class Reset(Struct, tag="reset", omit_defaults=True):
     labels: dict[str, str] = {}
 
 
-Record = Start | Rules | Open | Jump | Entry | Tick | CatchUp | Marker | Reset
+Record = Rules | Open | Jump | Entry | Tick | CatchUp | Marker | Reset

@@ -51,7 +51,7 @@ class Reducer:
             for feed in metric.feeds
         ]
         self._intake = Intake(taps, rules.limits)
-        self._waiting_bytes = self._remembered_bytes = 0
+        self._remembered_bytes = 0
 
     def _begin_entry(self) -> None:
         self.events = self._rejected_bytes = 0
@@ -89,14 +89,13 @@ class Reducer:
             position, offset=records.end, events=position.events + events
         )
         self.events += events
-        self._waiting_bytes += records.size
-        if self._intake.waiting >= SETTLE_EVENTS or self._waiting_bytes >= SETTLE_BYTES:
+        if self._intake.waiting >= SETTLE_EVENTS or self._intake.waiting_bytes >= SETTLE_BYTES:
             self._settle(now)
         return events
 
     def _settle(self, now: float) -> None:
         settled = self._intake.settle(self._repeats)
-        self._waiting_bytes, self._remembered_bytes = 0, self._intake.remembered_bytes
+        self._remembered_bytes = self._intake.remembered_bytes
         by_metric: dict[str, list[Accepted]] = {}
         for accepted in settled.accepted:
             by_metric.setdefault(accepted.tap.metric.name, []).append(accepted)

@@ -1,0 +1,99 @@
+"""`schedmetrics serve`."""
+
+import asyncio
+import gc
+import logging
+import re
+import signal
+
+import click
+
+from pipeline.cli.http_options import http_options
+from pipeline.cli.kafka_options import kafka_options
+from pipeline.cli.options import DEFAULT_TOPIC, Address, group_option, log_options, option
+from pipeline.cli.rule_options import rule_options
+from pipeline.errors import UsageFailure
+from pipeline.kafka.ledger_topic import SUFFIX
+from pipeline.kafka.settings import KafkaSettings
+from pipeline.rules.load import RuleSource
+from pipeline.rules.quantities import parse_duration
+from pipeline.service.replica import Replica
+from pipeline.service.settings import Settings, replica_name
+from pipeline.web.app import HttpSettings, listening, make_app
+
+log = logging.getLogger(__name__)
+
+# Each slice of records makes thousands of short-lived lists, and none of them is part of a cycle.
+ALLOCATIONS_PER_COLLECTION = 100_000
+
+
+@click.command("serve")
+@kafka_options
+@option(
+    "--topic",
+    "topics",
+    multiple=True,
+    default=[DEFAULT_TOPIC],
+    help="An event topic; * matches any text. Repeatable.",
+)
+@group_option
+@option("--dead-letter-topic", default="", help="Copy rejected events to this topic.")
+@option(
+    "--stall-timeout",
+    type=parse_duration,
+    default="30s",
+    metavar="DURATION",
+    help="Unread events and no progress for this long fail /healthz and rebuild the Kafka client.",
+)
+@http_options
+@rule_options
+@log_options
+def command(
+    kafka: KafkaSettings,
+    topics: tuple[str, ...],
+    group: str,
+    dead_letter_topic: str,
+    stall_timeout: float,
+    http: HttpSettings,
+    rule_source: RuleSource,
+) -> None:
+    """Read events from Kafka and serve their metrics.
+
+    Replicas with the same group share the work and serve the same totals. SIGHUP loads the rule files again,
+    and so does a change to one.
+
+    \b
+    Examples:
+      schedmetrics serve --bootstrap-servers kafka:9092
+      schedmetrics serve --bootstrap-servers kafka:9092 --topic 'events-*' --listen 0.0.0.0:9477
+      schedmetrics serve --bootstrap-servers kafka:9092 --rules batch.yaml --packs none
+    """
+    names = tuple(dict.fromkeys(" ".join(topics).replace(",", " ").split())) or (DEFAULT_TOPIC,)
+    for name in (*(name.replace("*", "x") for name in names), dead_letter_topic or "x"):
+        if not re.fullmatch(r"[\w.-]{1,249}", name, re.ASCII):
+            raise UsageFailure(f'"{name}" cannot be a topic: use letters, digits, ".", "_" and "-"')
+    if clash := {group + SUFFIX, dead_letter_topic} & set(names):
+        raise UsageFailure(f"the service writes to topic {clash.pop()}, so it cannot read events from it")
+    asyncio.run(serve(Settings(kafka, names, group, rule_source, dead_letter_topic, stall_timeout), http))
+
+
+async def serve(settings: Settings, http: HttpSettings) -> None:
+    """Until SIGTERM or SIGINT."""
+    replica, stop = Replica(settings, replica_name(http.port)), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGHUP, replica.reloader.asked.set)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    gc.freeze()
+    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
+    async with listening(make_app(replica, http), http.host, http.port, http.tls) as port:
+        scheme, topics = "https" if http.tls else "http", ", ".join(settings.topics)
+        log.info(
+            "serving %s://%s/metrics for group %s, from %s",
+            scheme,
+            Address(http.host, port),
+            settings.group,
+            topics,
+        )
+        await replica.run(stop)
+    log.info("stopped")

@@ -1,0 +1,102 @@
+"""Membership of the consumer group. It only shares out the partitions: nothing is read through it."""
+
+import asyncio
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
+
+from pipeline.events.records import Partition
+from pipeline.kafka.errors import CLIENT_ERRORS, explain
+from pipeline.kafka.settings import KafkaSettings
+
+SESSION_MS = 7000
+HEARTBEAT_MS = 1000
+CALL_SECONDS = 10.0
+LEAVE_SECONDS = 2.0
+NEVER_MS = 2**31 - 1
+
+
+class Member(ConsumerRebalanceListener):  # type: ignore[misc]
+    """`assigned` is None during a rebalance. For new partitions, make a new member."""
+
+    def __init__(
+        self,
+        kafka: KafkaSettings,
+        group: str,
+        topics: Collection[str],
+        name: str,
+        changed: Callable[[], None],
+    ) -> None:
+        self.assigned: frozenset[Partition] | None = None
+        self._doing = f"join consumer group {group}"
+        self._changed = changed
+        try:
+            options = kafka.options()
+        except CLIENT_ERRORS as error:
+            raise explain(error, self._doing) from error
+        self._consumer = AIOKafkaConsumer(
+            bootstrap_servers=kafka.bootstrap_servers,
+            client_id=name,
+            group_id=group,
+            enable_auto_commit=False,
+            session_timeout_ms=SESSION_MS,
+            heartbeat_interval_ms=HEARTBEAT_MS,
+            rebalance_timeout_ms=SESSION_MS,
+            request_timeout_ms=2 * SESSION_MS,
+            max_poll_interval_ms=NEVER_MS,
+            consumer_timeout_ms=NEVER_MS,
+            # Its metadata requests would create a topic again that someone has just deleted.
+            metadata_max_age_ms=NEVER_MS,
+            retry_backoff_ms=250,
+            **options,
+        )
+        self._consumer.subscribe(list(topics), listener=self)
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        self.assigned = None
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        self._consumer.pause(*assigned)
+        self.assigned = frozenset(Partition(item.topic, item.partition) for item in assigned)
+        self._changed()
+
+    async def join(self) -> None:
+        try:
+            await asyncio.wait_for(self._consumer.start(), 3 * CALL_SECONDS)
+        except CLIENT_ERRORS as error:
+            raise explain(error, self._doing) from error
+
+    async def commit(self, offsets: Mapping[Partition, int]) -> None:
+        """For lag tools; the offsets are never read. Raises what has gone wrong in the background."""
+        owned = {
+            TopicPartition(p.topic, p.number): n for p, n in offsets.items() if p in (self.assigned or ())
+        }
+        try:
+            async with asyncio.timeout(CALL_SECONDS):
+                await self._consumer.getmany()
+                if owned:
+                    await self._consumer.commit(owned)
+        except (errors.CommitFailedError, errors.IllegalStateError):
+            pass  # A rebalance has begun.
+        except CLIENT_ERRORS as error:
+            raise explain(error, self._doing) from error
+
+    async def leave(self) -> None:
+        """aiokafka's `stop` can hang or raise while brokers are away, so it gets a deadline and no say."""
+        stopping = asyncio.ensure_future(self._consumer.stop())
+        stopping.add_done_callback(lambda task: task.cancelled() or task.exception())
+        if (await asyncio.wait([stopping], timeout=LEAVE_SECONDS))[1]:
+            stopping.cancel()
+            with suppress(*CLIENT_ERRORS):
+                await asyncio.wait_for(self._abandon(), LEAVE_SECONDS)
+
+    async def _abandon(self) -> None:
+        coordinator, fetcher = self._consumer._coordinator, self._consumer._fetcher
+        for name in ("_coordination_task", "_heartbeat_task", "_commit_refresh_task"):
+            if task := getattr(coordinator, name, None):
+                task.cancel()
+        if fetcher:
+            await fetcher.close()
+        await self._consumer._client.close()

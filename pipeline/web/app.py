@@ -1,0 +1,61 @@
+"""The service's HTTP application."""
+
+import os
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from pipeline.errors import Failure
+from pipeline.service.replica import Replica
+from pipeline.web.auth import require_token
+from pipeline.web.scrapes import Scrapes
+
+
+@dataclass(frozen=True)
+class HttpSettings:
+    host: str
+    port: int
+    # If set, the metrics and the status need it. The probes never do.
+    token: str = field(default="", repr=False)
+    tls: ssl.SSLContext | None = None
+
+
+def make_app(replica: Replica, http: HttpSettings) -> web.Application:
+    def guarded(handler: Handler) -> Handler:
+        async def handle(request: web.Request) -> web.StreamResponse:
+            if http.token:
+                require_token(request, http.token)
+            return await handler(request)
+
+        return handle
+
+    scrapes = Scrapes(replica)
+    app = web.Application()
+    app.router.add_get("/metrics", guarded(scrapes.all))
+    app.router.add_get("/metrics/totals", guarded(scrapes.totals))
+    app.router.add_get("/metrics/self", guarded(scrapes.own))
+    app.router.add_get("/healthz", scrapes.health)
+    app.router.add_get("/readyz", scrapes.readiness)
+    return app
+
+
+@asynccontextmanager
+async def listening(
+    app: web.Application, host: str, port: int, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[int]:
+    """Serves `app` while it is open, and gives the port."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1.0)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port, ssl_context=tls).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise Failure(f"cannot listen on {host}:{port}: {cause}; choose another with --listen") from None
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
