@@ -63,8 +63,9 @@ class _Pieces:
     def all(self) -> Iterator[Documents]:
         text = b""
         while more := self._read():
-            text += more
-            start = _LAST_EVENT_START.match(text)
+            # Searching all of `text` again would take quadratic time over one very large document.
+            searched, text = max(0, len(text) - 2), text + more
+            start = _LAST_EVENT_START.match(text, searched)
             cut = start.end() if start else 0
             if text.endswith(b"}\n") and is_json(text[cut:]):
                 cut = len(text)
