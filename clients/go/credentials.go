@@ -38,7 +38,7 @@ func readSecret(what string, value Secret, path string) (string, error) {
 		}
 		secret = strings.TrimPrefix(string(data), "\ufeff")
 	}
-	if secret = strings.TrimRight(secret, "\r\n"); secret == "" {
+	if secret = strings.TrimRight(secret, "\r\n"); strings.TrimSpace(secret) == "" {
 		return "", fmt.Errorf("the Kafka %s is empty", what)
 	}
 	return secret, nil

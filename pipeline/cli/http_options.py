@@ -29,6 +29,8 @@ def _settings(
     http_token_file: str | None,
     http_tls_cert_file: str | None,
     http_tls_key_file: str | None,
+    ingest_token_file: str | None,
+    max_body_bytes: int,
 ) -> HttpSettings:
     tls = None
     if http_tls_cert_file:
@@ -41,7 +43,10 @@ def _settings(
             ) from None
     elif http_tls_key_file:
         raise UsageFailure("--http-tls-key-file needs --http-tls-cert-file")
-    return HttpSettings(*listen, token("SCHEDMETRICS_HTTP_TOKEN", http_token_file), tls)
+    ingest_token = token("SCHEDMETRICS_INGEST_TOKEN", ingest_token_file)
+    return HttpSettings(
+        *listen, token("SCHEDMETRICS_HTTP_TOKEN", http_token_file), tls, ingest_token, max_body_bytes
+    )
 
 
 http_options = bundle(
@@ -57,4 +62,16 @@ http_options = bundle(
         "--http-tls-cert-file", type=FILE, help="Serve HTTPS with this certificate (PEM)."
     ),
     http_tls_key_file=option("--http-tls-key-file", type=FILE, help="Its private key (PEM)."),
+    ingest_token_file=option(
+        "--ingest-token-file",
+        type=FILE,
+        help="Turns on POST /events, with this bearer token. Or set SCHEDMETRICS_INGEST_TOKEN.",
+    ),
+    max_body_bytes=option(
+        "--max-body-bytes",
+        type=click.IntRange(1),
+        default=HttpSettings.body_bytes,
+        metavar="N",
+        help="Size of a POST /events body, after decompression.",
+    ),
 )

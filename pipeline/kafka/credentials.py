@@ -23,11 +23,11 @@ def read_secret(what: str, value: str, path: str) -> str:
     try:
         secret = (Path(path).read_text("utf-8-sig") if path else value).rstrip("\r\n")
     except OSError as error:
-        raise BadCredentials(f"the Kafka {what} file {path} cannot be read: {error.strerror}") from None
+        raise BadCredentials(f"the {what} file {path} cannot be read: {error.strerror}") from None
     except UnicodeError:
-        raise BadCredentials(f"the Kafka {what} file {path} is not UTF-8") from None
-    if not secret:
-        raise BadCredentials(f"the Kafka {what} {f'file {path} ' if path else ''}is empty")
+        raise BadCredentials(f"the {what} file {path} is not UTF-8") from None
+    if not secret.strip():
+        raise BadCredentials(f"the {what} {f'file {path} ' if path else ''}is empty")
     return secret
 
 
@@ -76,10 +76,10 @@ class TokenFile(TokenSource):
         self._path = path
 
     def check(self) -> None:
-        read_secret("token", "", self._path)
+        read_secret("Kafka token", "", self._path)
 
     async def token(self) -> str:
-        return read_secret("token", "", self._path).strip()
+        return read_secret("Kafka token", "", self._path).strip()
 
 
 class Grant(msgspec.Struct):

@@ -11,16 +11,15 @@ import random
 import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 from aiokafka import errors
-from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import InitProducerIdRequest
 
-from pipeline.errors import Failure
-from pipeline.kafka.errors import CLIENT_ERRORS, RecordRefused, Refused, Unavailable, explain
+from pipeline.kafka.connections import Connections, Node, failure_of
+from pipeline.kafka.errors import RecordRefused, Refused, Unavailable, explain
 from pipeline.kafka.outbox import Headers, Outbox, Parcel, Run
 from pipeline.kafka.placement import partitions_of
 from pipeline.kafka.settings import KafkaSettings
@@ -28,9 +27,9 @@ from pipeline.logs import Throttle
 
 log = logging.getLogger(__name__)
 
-Node = tuple[str, int]
-
-REQUEST_MS = 15_000
+REQUEST_SECONDS = 15
+# The broker's own limit for replicating a write, so that its answer beats our deadline.
+BROKER_MS = 13_000
 METADATA_SECONDS = 60
 LONGEST_PAUSE = 2.0
 KEYLESS_RUN = 1000
@@ -61,14 +60,12 @@ class EventProducer:
         self.trouble: Unavailable | Refused | None = None
         # Until this is set, Kafka is certain to have none of the records.
         self.has_tried_to_write = False
-        self._kafka = kafka
         self._outlast_refusals = outlast_refusals
         self._doing = f"write to topic {topic}"
         self._parcels: set[Parcel] = set()
         self._unplaced: deque[Parcel] = deque()
         self._outboxes: defaultdict[int, Outbox] = defaultdict(Outbox)
-        self._connections: dict[Node, Any] = {}
-        self._brokers: dict[int, Node] = {}
+        self._connections = Connections(kafka, REQUEST_SECONDS)
         self._leaders: list[Node | None] = []
         self._metadata_due = 0.0
         self._turn = random.randrange(1 << 16)
@@ -82,8 +79,7 @@ class EventProducer:
     async def __aexit__(self, *_: object) -> None:
         self._task.cancel()
         await asyncio.wait([self._task])
-        for connection in self._connections.values():
-            connection.close()
+        self._connections.close()
 
     async def send(
         self,
@@ -142,7 +138,8 @@ class EventProducer:
                 continue
             try:
                 await self._round()
-            except (*CLIENT_ERRORS, Unavailable, Refused) as error:
+            # aiokafka raises ValueError for an answer that it cannot read.
+            except (Unavailable, Refused, ValueError) as error:
                 self.trouble = (
                     error if isinstance(error, Unavailable | Refused) else explain(error, self._doing)
                 )
@@ -171,8 +168,8 @@ class EventProducer:
         while self._unplaced:
             self._place(self._unplaced.popleft())
         if nameless := [self._outboxes[p] for p in self._busy() if self._outboxes[p].identity is None]:
-            answer = await self._ask_any(InitProducerIdRequest(None, REQUEST_MS))
-            _check(answer.error_code)
+            answer = await self._connections.ask_any(InitProducerIdRequest(None, BROKER_MS), self._doing)
+            self._check(answer.error_code)
             for outbox in nameless:
                 outbox.identity = (answer.producer_id, answer.producer_epoch)
         by_leader: defaultdict[Node | None, dict[int, bytes]] = defaultdict(dict)
@@ -215,9 +212,10 @@ class EventProducer:
     async def _produce(self, leader: Node | None, batches: dict[int, bytes]) -> None:
         if leader is None:
             raise Unavailable(f"cannot {self._doing}: partition {min(batches)} has no leader")
-        request = ProduceRequest(None, -1, REQUEST_MS - 2000, [(self.topic, list(batches.items()))])
+        request = ProduceRequest(None, -1, BROKER_MS, [(self.topic, list(batches.items()))])
         problem, self.has_tried_to_write = 0, True
-        for partition, code, *_ in (await self._ask(leader, request)).topics[0][1]:
+        answer = await self._connections.ask(leader, request, self._doing)
+        for partition, code, *_ in answer.topics[0][1]:
             outbox = self._outboxes[partition]
             if code in WRITTEN:
                 outbox.confirm()
@@ -227,45 +225,21 @@ class EventProducer:
                 problem = code
                 if code in FORGOTTEN:
                     outbox.start_over()
-        _check(problem)
+        self._check(problem)
 
     async def _read_metadata(self) -> None:
-        answer = await self._ask_any(MetadataRequest([self.topic]))
-        self._brokers = {number: (host, port) for number, host, port, *_ in answer.brokers}
+        answer = await self._connections.ask_any(MetadataRequest([self.topic]), self._doing)
+        brokers = self._connections.brokers = {
+            number: (host, port) for number, host, port, *_ in answer.brokers
+        }
         code, *_, partitions = answer.topics[0]
         if code == errors.UnknownTopicOrPartitionError.errno or not (code or partitions):
             raise Unavailable(f"cannot {self._doing}: it does not exist")
-        _check(code)
+        self._check(code)
         leaders = {partition: leader for _, partition, leader, *_ in partitions}
-        self._leaders = [self._brokers.get(leaders[partition]) for partition in sorted(leaders)]
+        self._leaders = [brokers.get(leaders[partition]) for partition in sorted(leaders)]
         self._metadata_due = time.monotonic() + METADATA_SECONDS
 
-    async def _ask_any(self, request: Any) -> Any:
-        """Tries open connections, then the bootstrap list, since every broker may have a new address."""
-        connected = [node for node, connection in self._connections.items() if connection.connected()]
-        bootstrap = [(host, port) for host, port, _ in collect_hosts(self._kafka.bootstrap_servers)]
-        failure: Failure | None = None
-        for node in dict.fromkeys([*connected, *bootstrap, *self._brokers.values()]):
-            try:
-                return await self._ask(node, request)
-            except Unavailable as error:
-                failure = error
-        assert failure is not None
-        raise failure
-
-    async def _ask(self, node: Node, request: Any) -> Any:
-        try:
-            if node not in self._connections or not self._connections[node].connected():
-                self._connections[node] = await create_conn(
-                    *node, client_id="schedmetrics", request_timeout_ms=REQUEST_MS, **self._kafka.options()
-                )
-            return await self._connections[node].send(request)
-        except Exception as error:  # An odd answer makes aiokafka raise ValueError or AssertionError.
-            if node in self._connections:
-                self._connections.pop(node).close()
-            raise explain(error, f"{self._doing} at {node[0]}:{node[1]}") from error
-
-
-def _check(code: int) -> None:
-    if code:
-        raise errors.for_code(code)()
+    def _check(self, code: int) -> None:
+        if code:
+            raise failure_of(code, self._doing)

@@ -82,7 +82,7 @@ class KafkaSettings:
             options["sasl_oauth_token_provider"] = self._tokens
         elif self.sasl_mechanism:
             options["sasl_plain_username"] = self.username
-            options["sasl_plain_password"] = read_secret("password", self.password, self.password_file)
+            options["sasl_plain_password"] = read_secret("Kafka password", self.password, self.password_file)
         return options
 
     @cached_property
@@ -97,7 +97,9 @@ class KafkaSettings:
             return ClientCredentials(
                 self.oauth_token_url,
                 self.oauth_client_id,
-                lambda: read_secret("client secret", self.oauth_client_secret, self.oauth_client_secret_file),
+                lambda: read_secret(
+                    "Kafka client secret", self.oauth_client_secret, self.oauth_client_secret_file
+                ),
                 self.oauth_scope,
                 extensions,
             )

@@ -11,6 +11,7 @@ from aiohttp.typedefs import Handler
 
 from pipeline.errors import Failure
 from pipeline.service.replica import Replica
+from pipeline.web import ingest
 from pipeline.web.auth import require_token
 from pipeline.web.scrapes import Scrapes
 
@@ -22,6 +23,9 @@ class HttpSettings:
     # If set, the metrics and the status need it. The probes never do.
     token: str = field(default="", repr=False)
     tls: ssl.SSLContext | None = None
+    # `POST /events` is off until this is set.
+    ingest_token: str = field(default="", repr=False)
+    body_bytes: int = ingest.BODY_BYTES
 
 
 def make_app(replica: Replica, http: HttpSettings) -> web.Application:
@@ -40,6 +44,7 @@ def make_app(replica: Replica, http: HttpSettings) -> web.Application:
     app.router.add_get("/metrics/self", guarded(scrapes.own))
     app.router.add_get("/healthz", scrapes.health)
     app.router.add_get("/readyz", scrapes.readiness)
+    ingest.mount(app, replica, http.ingest_token, http.body_bytes)
     return app
 
 
@@ -48,7 +53,8 @@ async def listening(
     app: web.Application, host: str, port: int, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[int]:
     """Serves `app` while it is open, and gives the port."""
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1.0)
+    # aiohttp would inflate a stranger's body, and take a gzip stream that is cut short for a whole one.
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1.0, auto_decompress=False)
     await runner.setup()
     try:
         try:
