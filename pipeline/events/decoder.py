@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from pipeline.events import cloudevents
-from pipeline.events.documents import BOM, UNREADABLE, split
+from pipeline.events.documents import BOM, UNREADABLE, parts_of
 from pipeline.events.memo import Catalog, Memo
 from pipeline.events.records import Envelope, Records
 from pipeline.events.routes import Route, router
@@ -94,9 +94,7 @@ class Decoder:
             if envelope is None and index not in records.faults:
                 if index not in faults and self._change_lane(value):
                     return
-                events = split(value).values
-                # Text or binary with line breaks in it is one bad event, not one for each line.
-                if any(event.startswith((b"{", b"[")) for event in events) and events != [value]:
+                if events := parts_of(value):
                     parts[index] = events
                     self._feed_parts(events, screen(events, self._limits)[0] if index in faults else {})
                     return

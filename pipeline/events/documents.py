@@ -53,6 +53,13 @@ def split(data: bytes, first_line: int = 1) -> Documents:
     )
 
 
+def parts_of(record: bytes) -> list[bytes] | None:
+    """The events of a record, or None if it is one event as it stands."""
+    events = split(record).values
+    # Text or binary with line breaks in it is one bad event, not one for each line.
+    return events if events != [record] and any(e.startswith((b"{", b"[")) for e in events) else None
+
+
 def is_json(text: bytes) -> bool:
     return _parse(text) is not None
 
