@@ -24,6 +24,8 @@ EARLIEST, LATEST = -2, -1
 READ_COMMITTED = 1
 FETCH_BYTES = 4 << 20
 PARTITION_BYTES = 1 << 20
+# librdkafka's mock cluster sits out a fetch's whole wait, even if records arrive meanwhile.
+MOCK_WAIT_SECONDS = 0.05
 
 
 class OutOfRange(Unavailable):
@@ -55,6 +57,8 @@ class Cluster:
         self.connections = Connections(kafka)
         self.topics: dict[str, Topic] = {}
         self.controller = -1
+        # Whether this is librdkafka's mock cluster, the demo's broker.
+        self.is_mock = False
 
     def close(self) -> None:
         self.connections.close()
@@ -67,6 +71,7 @@ class Cluster:
             number: (host, port) for number, host, port, *_ in answer.brokers
         }
         self.controller, found = answer.controller_id, {}
+        self.is_mock = (getattr(answer, "cluster_id", None) or "").startswith("mockCluster")
         for code, name, topic_id, partitions in topics_in(answer):
             if code not in (0, errors.UnknownTopicOrPartitionError.errno):
                 raise failure_of(code, f"describe topic {name}")
@@ -132,6 +137,7 @@ class Cluster:
     ) -> list[Fetched]:
         """The leader waits up to `wait` seconds to have `min_bytes`."""
         wanted = _by_topic({partition: (offset, PARTITION_BYTES) for partition, offset in offsets.items()})
+        wait = min(wait, MOCK_WAIT_SECONDS) if self.is_mock else wait
         request = FetchRequest(int(wait * 1000), min_bytes, FETCH_BYTES, READ_COMMITTED, wanted)
         try:
             answer = await via.ask(leader, request, f"read topic {wanted[0][0]}")

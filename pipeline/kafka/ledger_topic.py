@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 
 from aiokafka import errors
 from aiokafka.protocol.admin import CreateTopicsRequest, DeleteRecordsRequest, DescribeConfigsRequest
+from aiokafka.protocol.metadata import MetadataRequest
 
 from pipeline.errors import Failure
 from pipeline.events.records import Partition
@@ -54,7 +55,12 @@ class LedgerTopic:
 
     async def ensure(self) -> None:
         """Creates the topic if there is none, and checks its settings."""
-        if not await self.exists():
+        exists = await self.exists()
+        if self._cluster.is_mock:
+            # It has no topic settings, and creates a topic only when asked about one in this way.
+            await self._cluster.connections.ask_any(MetadataRequest([self.name]), f"create topic {self.name}")
+            return
+        if not exists:
             await self._create()
         try:
             answer = await self._cluster.ask_leader(
@@ -144,6 +150,8 @@ class LedgerTopic:
 
     async def trim(self, offset: int) -> None:
         """Deletes the messages below `offset`."""
+        if self._cluster.is_mock:
+            return  # It keeps only the last few megabytes by itself.
         request = DeleteRecordsRequest([(self.name, [(0, offset)])], 8000)
         doing = f"delete old records of topic {self.name}"
         answer = await self._cluster.ask_leader(self._partition, request, doing, self._writes)
