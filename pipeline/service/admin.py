@@ -1,0 +1,56 @@
+"""What a command does to a group's ledger from outside. None of it creates a topic."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+
+from pipeline.kafka.cluster import OutOfRange
+from pipeline.kafka.errors import Unavailable
+from pipeline.kafka.ledger_topic import LedgerTopic
+from pipeline.kafka.settings import KafkaSettings
+from pipeline.ledger.fold import Fold
+from pipeline.ledger.records import Reset
+from pipeline.service.ledger import Ledger, NoLedger, begin, load
+from pipeline.service.retry import Troubles
+
+WRITE_SECONDS = 30.0
+
+
+@asynccontextmanager
+async def _existing(kafka: KafkaSettings, group: str) -> AsyncIterator[LedgerTopic]:
+    with closing(LedgerTopic(kafka, group)) as topic:
+        if not await topic.exists():
+            raise NoLedger(f"group {group} has no ledger: there is no topic {topic.name}. Check --group")
+        yield topic
+
+
+async def read_ledger(kafka: KafkaSettings, group: str) -> Fold:
+    """The group's totals as of now. It writes nothing. Raises Failure."""
+    async with _existing(kafka, group) as topic:
+        while True:
+            # A replica has trimmed the ledger meanwhile, so there is a newer snapshot.
+            with suppress(OutOfRange):
+                return await load(topic)
+
+
+async def reset(kafka: KafkaSettings, group: str, fold: Fold, record: Reset) -> bool:
+    """False if another reset came since `fold` was read."""
+    async with _existing(kafka, group) as topic:
+        ledger = Ledger(topic, Troubles())
+        ledger.fold = fold
+        following = asyncio.create_task(ledger.follow())
+        try:
+            async with asyncio.timeout(WRITE_SECONDS):
+                return await ledger.append(record)
+        except TimeoutError:
+            raise Unavailable(
+                "cannot confirm the reset; `schedmetrics ledger` shows if it was made"
+            ) from None
+        finally:
+            following.cancel()
+
+
+async def recount(kafka: KafkaSettings, group: str) -> None:
+    async with _existing(kafka, group) as topic:
+        while not await begin(topic, await topic.end()):
+            pass  # A replica's write took that offset.
