@@ -1,0 +1,86 @@
+"""The batch path gives what one event at a time gives, however the events are cut into batches."""
+
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline.events.ids import IdWindow
+from pipeline.events.records import Partition, Records
+from pipeline.ledger import frames, reducer
+from pipeline.ledger.records import Open, Position, Rules
+from pipeline.ledger.totals import Totals
+from pipeline.rules.load import load_rules
+from pipeline.rules.model import Limits
+from pipeline.stages.exposition import Writer, go_float
+from tests.support import streams
+from tests.support.reference import Reference
+from tests.support.service import samples
+
+NOW = 1_800_000_000
+WINDOW = 40
+RULES = load_rules(limits=Limits(id_window=WINDOW))
+PARTITIONS = [Partition("events", number) for number in range(3)]
+
+
+def through_the_ledger(item, decode):
+    [message] = frames.frames(frames.Kind.RECORD, b"", b"", frames.encode(item))
+    return decode(frames.parse(message).piece)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_any_split_into_batches_gives_the_reference_totals(seed, monkeypatch):
+    chance = random.Random(seed)
+    mess = chance.choice([0.02, 0.15, 0.5])
+    monkeypatch.setattr(reducer, "SETTLE_EVENTS", chance.choice([1, 30, 10_000]))
+    monkeypatch.setattr(reducer, "REMEMBERED_BYTES", chance.choice([60_000, 1 << 30, 1 << 30]))
+    totals, reference, writer = Totals(), Reference(NOW, WINDOW), Writer()
+    totals.apply(Rules.of(RULES, 0), NOW)
+    totals.apply(Open([(partition, Position(0, 0)) for partition in PARTITIONS]), NOW)
+    owner = reducer.Reducer(totals, PARTITIONS)
+
+    def fold():
+        assert totals.apply(through_the_ledger(owner.take_entry(NOW)[0], frames.decode_record), NOW)
+        reference.check(samples(b"".join(writer.chunks(totals.families())).decode()))
+
+    for _ in range(12):
+        partition = chance.choice(PARTITIONS)
+        records = [streams.record(chance, NOW, mess) for _ in range(chance.choice([1, 5, 120]))]
+        stamps = [(NOW - 900 - chance.randrange(8)) * 1000 for _ in records]
+        for (_, events), stamp in zip(records, stamps, strict=True):
+            for event in events:
+                reference.take(partition, event, stamp / 1000)
+        start = owner.positions[partition].offset
+        offsets = range(start, start + len(records))
+        owner.feed(Records(partition, [value for value, _ in records], offsets, stamps, offsets.stop), NOW)
+        if chance.random() < 0.2:
+            fold()
+            if chance.random() < 0.3:
+                totals = Totals(through_the_ledger(totals.snapshot(), frames.decode_snapshot))
+                owner = reducer.Reducer(totals, PARTITIONS)
+    fold()
+
+
+@given(
+    st.lists(st.lists(st.tuples(st.integers(0, 12), st.integers(1, 4)), min_size=1, max_size=30), max_size=12)
+)
+def test_an_id_is_a_repeat_exactly_when_it_was_within_the_window(batches):
+    window, last, place = IdWindow(10), {}, 0
+    for batch in batches:
+        places, expected = [], []
+        for name, gap in batch:
+            places.append(place := place + gap)
+            expected.append(place - last.get(name, -99) <= 10)
+            last[name] = place
+        hashes = np.array([name for name, _ in batch], np.uint64)
+        assert window.repeats(hashes, np.array(places)).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "spelled",
+    ["1", "0", "0.512", "0.0001", "1e-05", "1.5000000000000002e-05", "100000", "1e+06", "-1e+06", "1.25e+21"],
+)
+def test_bounds_are_spelled_as_go_spells_them(spelled):
+    assert go_float(float(spelled)) == spelled
