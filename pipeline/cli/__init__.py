@@ -7,7 +7,18 @@ import click
 
 from pipeline.errors import Failure
 
-COMMANDS = ["serve", "demo", "replay", "publish", "check", "rejected", "bridge", "ledger", "reset"]
+COMMANDS = [
+    "serve",
+    "demo",
+    "simulate",
+    "replay",
+    "publish",
+    "check",
+    "rejected",
+    "bridge",
+    "ledger",
+    "reset",
+]
 
 
 class Commands(click.Group):

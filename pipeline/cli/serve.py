@@ -5,6 +5,7 @@ import gc
 import logging
 import re
 import signal
+from collections.abc import Callable
 
 import click
 
@@ -77,8 +78,8 @@ def command(
     asyncio.run(serve(Settings(kafka, names, group, rule_source, dead_letter_topic, stall_timeout), http))
 
 
-async def serve(settings: Settings, http: HttpSettings) -> None:
-    """Until SIGTERM or SIGINT."""
+async def serve(settings: Settings, http: HttpSettings, started: Callable[[str], None] | None = None) -> None:
+    """Until SIGTERM or SIGINT. `started` gets the URL once it listens."""
     replica, stop = Replica(settings, replica_name(http.port)), asyncio.Event()
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGHUP, replica.reloader.asked.set)
@@ -87,13 +88,9 @@ async def serve(settings: Settings, http: HttpSettings) -> None:
     gc.freeze()
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     async with listening(make_app(replica, http), http.host, http.port, http.tls) as port:
-        scheme, topics = "https" if http.tls else "http", ", ".join(settings.topics)
-        log.info(
-            "serving %s://%s/metrics for group %s, from %s",
-            scheme,
-            Address(http.host, port),
-            settings.group,
-            topics,
-        )
+        url = f"{'https' if http.tls else 'http'}://{Address(http.host, port)}"
+        log.info("serving %s/metrics for group %s, from %s", url, settings.group, ", ".join(settings.topics))
+        if started:
+            started(url)
         await replica.run(stop)
     log.info("stopped")

@@ -14,6 +14,7 @@ from pipeline.service.replica import Replica
 from pipeline.web import ingest
 from pipeline.web.auth import require_token
 from pipeline.web.scrapes import Scrapes
+from pipeline.web.status import routes as status
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class HttpSettings:
     # `POST /events` is off until this is set.
     ingest_token: str = field(default="", repr=False)
     body_bytes: int = ingest.BODY_BYTES
+    # The demo shows rejected events without a token.
+    is_demo: bool = False
 
 
 def make_app(replica: Replica, http: HttpSettings) -> web.Application:
@@ -45,6 +48,7 @@ def make_app(replica: Replica, http: HttpSettings) -> web.Application:
     app.router.add_get("/healthz", scrapes.health)
     app.router.add_get("/readyz", scrapes.readiness)
     ingest.mount(app, replica, http.ingest_token, http.body_bytes)
+    status.mount(app, replica, guarded, shows_payloads=http.is_demo or bool(http.token))
     return app
 
 

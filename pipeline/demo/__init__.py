@@ -1,0 +1,1 @@
+"""Simulated schedulers, and a broker to run them against where there is no Kafka."""

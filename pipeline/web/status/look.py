@@ -1,0 +1,43 @@
+"""A look at one metric: its largest series, and for a histogram the buckets of all that match."""
+
+from typing import Any
+
+import numpy as np
+
+from pipeline.events.series import labels_of
+from pipeline.events.values import Floats
+from pipeline.rules.model import Metric
+
+SERIES_SHOWN = 50
+FILTER_WORDS = 8
+
+
+def look_at(metric: Metric, series: list[str], samples: Floats, wanted: str) -> dict[str, Any]:
+    """`wanted` is words that a series must hold, as in `east result=error` or `{result="error"}`."""
+    rows = list(range(len(series)))
+    for word in _plain(wanted).strip("{} ").replace(",", " ").split()[:FILTER_WORDS]:
+        rows = [row for row in rows if word in _plain(series[row])]
+    samples = samples[rows]
+    # The last sample is a counter's or gauge's value, and a histogram's count.
+    largest = np.argsort(-np.abs(samples[:, -1]), kind="stable")[:SERIES_SHOWN].tolist()
+    total = samples.sum(axis=0)
+    return {
+        "name": metric.name,
+        "also_named": metric.also_named,
+        "type": metric.type,
+        "help": metric.help,
+        "series": len(series),
+        "matching": len(rows),
+        "rows": [{"labels": labels_of(series[rows[at]]), **_values(metric, samples[at])} for at in largest],
+        "all": _values(metric, total),
+        "bounds": metric.buckets,
+        "buckets": np.diff(total[:-2], prepend=0).tolist() if metric.buckets else [],
+    }
+
+
+def _values(metric: Metric, samples: Floats) -> dict[str, float]:
+    return {"value": float(samples[-1])} | ({"sum": float(samples[-2])} if metric.buckets else {})
+
+
+def _plain(text: str) -> str:
+    return text.replace('"', "").lower()

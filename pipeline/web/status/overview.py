@@ -1,0 +1,123 @@
+"""All that the page shows without being asked. Its size does not depend on the number of series."""
+
+import asyncio
+import heapq
+import time
+from collections import Counter
+from importlib.metadata import version
+from operator import itemgetter
+from typing import Any
+
+from pipeline.errors import Failure
+from pipeline.events.records import OUTCOMES, Rejection
+from pipeline.events.unmatched import near_miss
+from pipeline.ledger import tallies
+from pipeline.ledger.totals import State, Totals
+from pipeline.service.replica import Replica
+from pipeline.web.status.partitions import Partitions
+from pipeline.web.status.rates import Rates
+
+CLUSTERS_SHOWN = 50
+REASONS_SHOWN = 20
+
+
+class Overview:
+    def __init__(self, replica: Replica) -> None:
+        self.rates, self.partitions = Rates(replica), Partitions(replica)
+        self._replica = replica
+        self._version = version("schedmetrics")
+        # By the rules' digest and the kind of event. Finding one compares it with every rule.
+        self._hints: dict[tuple[str, str], str] = {}
+
+    async def read(self) -> dict[str, Any]:
+        replica = self._replica
+        shown, partitions = await asyncio.gather(self._totals(), self.partitions.read())
+        return shown | {
+            "version": self._version,
+            "now": time.time(),
+            "replica": replica.name,
+            "group": replica.settings.group,
+            "topics": replica.settings.topics,
+            "problems": list(dict.fromkeys(self._problems())),
+            "rates": self.rates.history(),
+            "partitions": partitions,
+        }
+
+    def _problems(self) -> list[str]:
+        replica = self._replica
+        problems = list(replica.troubles.current.values())
+        if replica.stalled:
+            problems.append(f"no progress on {', '.join(map(str, replica.stalled))}")
+        if any(
+            sample.value for family in replica.meters.reload_failed.collect() for sample in family.samples
+        ):
+            problems.append("a rule file is broken, so older rules still run; the log says what is wrong")
+        return problems
+
+    async def _totals(self) -> dict[str, Any]:
+        try:
+            totals = await self._replica.current_totals()
+        except Failure as failure:
+            folded = self._replica.totals
+            return {"withheld": str(failure), "behind": folded and folded.behind(), "totals": None}
+        clusters = totals.tallies[tallies.LAST_EVENT]
+        shown = {
+            "outcomes": dict.fromkeys(OUTCOMES, 0) | totals.tallies[tallies.EVENTS],
+            "missed": dict(totals.tallies[tallies.MISSED]),
+            "cluster_count": len(clusters),
+            "clusters": heapq.nsmallest(CLUSTERS_SHOWN, clusters.items(), key=itemgetter(1)),
+            "files": _files(totals),
+            "rejections": _rejections(totals.state.rejections),
+            "unmatched": self._unmatched(totals.state),
+        }
+        return {"withheld": None, "behind": 0, "totals": shown}
+
+    def _unmatched(self, state: State) -> list[dict[str, Any]]:
+        known, keys = self._hints, [(state.digest, kind) for kind in state.unmatched]
+        self._hints = {key: known[key] if key in known else near_miss(key[1], state.rules) for key in keys}
+        kinds: list[dict[str, Any]] = [
+            {"kind": kind, "count": state.unmatched[kind], "hint": hint.lstrip(";, ")}
+            for (_, kind), hint in self._hints.items()
+        ]
+        return sorted(kinds, key=lambda kind: (not kind["hint"].endswith("?"), -kind["count"], kind["kind"]))
+
+
+def place_of(rejection: Rejection) -> str:
+    part = f", event {rejection.part + 1}" if rejection.part else ""
+    return f"{rejection.partition} offset {rejection.record}{part}"
+
+
+def _rejections(rejections: list[Rejection]) -> list[dict[str, Any]]:
+    """The newest event for each reason, so that a flood of one kind hides no other."""
+    counts = Counter(rejection.reason for rejection in rejections)
+    newest = {rejection.reason: rejection for rejection in rejections}
+    return [
+        {
+            "reason": rejection.reason,
+            "count": counts[rejection.reason],
+            "place": place_of(rejection),
+            "time": rejection.timestamp / 1000,
+            "counted": rejection.counted,
+        }
+        for rejection in heapq.nlargest(REASONS_SHOWN, newest.values(), key=lambda r: r.timestamp)
+    ]
+
+
+def _files(totals: Totals) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": file.name,
+            "metrics": [
+                {
+                    "name": metric.name,
+                    "type": metric.type,
+                    "series": len(totals.registry.stages[metric.name]),
+                    "limit": metric.max_series,
+                    "overflows": totals.tallies[tallies.OVERFLOWS].get(metric.name, 0),
+                    "failures": totals.tallies[tallies.FAILURES].get(metric.name, 0),
+                }
+                for metric in file.metrics
+            ],
+        }
+        for file in totals.state.rules.files
+    ]
