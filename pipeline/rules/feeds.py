@@ -1,6 +1,7 @@
 """From one written source of a rule to the feed that the engine runs."""
 
 import math
+from collections.abc import Iterable
 from itertools import product
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from pipeline.rules.quantities import parse_number
 
 T = TypeVar("T")
 MAX_SIBLINGS = 100
+MAX_CHOICES = 16
 
 
 def as_list(value: T | list[T]) -> list[T]:
@@ -26,6 +28,8 @@ def texts(values: spec.Scalar | list[spec.Scalar]) -> tuple[str, ...]:
 
 
 def paths_at(written: spec.Paths, *place: str | int) -> tuple[Path, ...]:
+    if len(as_list(written)) > MAX_CHOICES:
+        raise Problem(f"list at most {MAX_CHOICES} fields to choose from", *place)
     try:
         return tuple(map(parse_path, as_list(written) or [""]))
     except ValueError as error:
@@ -36,19 +40,27 @@ def optional_field(written: spec.Paths | None, *place: str | int, default: str =
     return None if written is None else Field(paths_at(written, *place), default)
 
 
+def listed_values(written: spec.Listed) -> dict[Path, tuple[str, ...]]:
+    return {paths_at(key, "values", key)[0]: texts(values) for key, values in written.items()}
+
+
+def check_used(keys: Iterable[str], used: set[Path], reader: str, *place: str | int) -> None:
+    for key in keys:
+        if parse_path(key) not in used:
+            hint = did_you_mean(key, map(spell_path, used))
+            raise Problem(f'this {reader} reads no field "{key}"{hint}', *place, key)
+
+
 class Feeds:
     """Builds the feeds of one rule. Raises Problem with a place inside the rule."""
 
     def __init__(self, rule: spec.Rule, file: spec.File) -> None:
         self._rule = rule
         self._fields = file.fields
-        self._listed = {
-            path: texts(values)
-            for key, values in (file.values | rule.values).items()
-            for path in paths_at(key, "values", key)
-        }
+        self._listed = listed_values(file.values) | listed_values(rule.values)
         self._defaults: dict[Path, str] = {}
-        self._used: set[Path] = set()
+        # The field paths and label names that the rule reads.
+        self.used: set[Path] = set()
 
     def all(self) -> tuple[Feed, ...]:
         rule = self._rule
@@ -59,16 +71,20 @@ class Feeds:
             raise Problem("a gauge is either set, or moved with add and subtract, but not both", "also_from")
         self._use_defaults(rule, ())
         labels = {label.name for feed in feeds for label in feed.labels}
+        # Removals and waits stay within a cluster, so they must name it as the rule's own events do.
+        cluster = tuple(label for label in feeds[0].labels if label.name == CLUSTER)
         for index, removal in enumerate(as_list(rule.remove)):
             if feeds[0].role != "set":
                 raise Problem("remove is for gauges that are set; others can have expire_after", "remove")
-            feeds.append(self._removal(removal, labels, ("remove", index)))
+            feeds.append(self._removal(removal, labels, cluster, ("remove", index)))
         if rule.since:
-            key = self._field(rule.since.key, ("since", "key")) if rule.since.key else feeds[0].key
-            feeds.append(Feed("start", *self._selection(rule.since, ("since",)), key=key))
-        self._check_used(rule.values, ("values",))
+            if not rule.since.match:
+                raise Problem("since needs match, to say which event starts the clock", "since")
+            key = self._key(rule.since.key, ("since", "key")) if rule.since.key else feeds[0].key
+            feeds.append(Feed("start", *self._selection(rule.since, ("since",)), labels=cluster, key=key))
+        check_used(rule.values, self.used, "rule", "values")
         for place, source in sources:
-            self._check_used(source.defaults, (*place, "defaults"))
+            check_used(source.defaults, self.used, "rule", *place, "defaults")
         return tuple(feeds)
 
     def _source(self, source: spec.Source, place: Place) -> Feed:
@@ -90,6 +106,7 @@ class Feeds:
             (rule.since and rule.type != "histogram", "since", "since is for histograms"),
             (rule.since and not key, "since", "since needs key, the field that the two events share"),
             (rule.since and value, "value", "with since, the value is the time between the two events"),
+            (rule.since and scale != 1, "scale", "with since, the value is always in seconds"),
             (not value and (observes or is_set), "type", f"this {rule.type} needs value, the field to read"),
             (
                 key and (observes or rule.type == "gauge"),
@@ -100,18 +117,16 @@ class Feeds:
             (each and not LABEL.fullmatch(each), "each", f'"{each}" is not a label name'),
             (each in (label.name for label in labels), "each", f'"{each}" is already a label'),
             (zeros and role != "add", "start_at_zero", "start_at_zero is for metrics that add up values"),
-            (
-                not 0 < abs(scale) < 1e18 or not math.isfinite(scale),
-                "scale",
-                "scale must not be 0 or above 1e18",
-            ),
+            (not 0 < abs(scale) <= 1e18, "scale", "scale must not be 0 or above 1e18"),
             (scale < 0 and rule.type != "gauge", "scale", "only a gauge can have a negative scale"),
         ]:
             if wrong:
                 raise Problem(cause, *place, at)
 
-        value_field = self._value(value, (*place, "value")) if value else None
-        key_field = self._field(key, (*place, "key")) if key else None
+        value_field = None if value is None else self._value(value, (*place, "value"))
+        key_field = None if key is None else self._key(key, (*place, "key"))
+        if each and value_field and (value_field.default or not value_field.paths):
+            raise Problem("with each, value must be a field, and its only default is null", *place, "each")
         counts = (
             rule.type == "counter" and not (value or key) and bool(self._fields.count or self._fields.key)
         )
@@ -130,7 +145,9 @@ class Feeds:
             siblings=_siblings(zeros, labels, (*place, "start_at_zero")),
         )
 
-    def _removal(self, removal: spec.Removal, known: set[str], place: Place) -> Feed:
+    def _removal(
+        self, removal: spec.Removal, known: set[str], cluster: tuple[Label, ...], place: Place
+    ) -> Feed:
         labels = self._labels(removal.labels, (*place, "labels"))
         for label in labels:
             if label.name not in known:
@@ -138,6 +155,8 @@ class Feeds:
                 raise Problem(cause, *place, "labels")
         if not removal.match:
             raise Problem("remove needs match, or every event would remove series", *place)
+        if all(label.name != CLUSTER for label in labels):
+            labels += cluster
         return Feed("remove", *self._selection(removal, place), labels=labels)
 
     def _selection(
@@ -178,21 +197,29 @@ class Feeds:
                 labels[name] = self._field(origin, (*place, name), label=name)
         return tuple(Label(name, field) for name, field in sorted(labels.items()))
 
-    def _value(self, written: spec.Paths, place: Place) -> Field:
-        if isinstance(written, str) and parse_number(written) is not None:
-            return Field(default=written)
+    def _value(self, written: spec.Paths | float, place: Place) -> Field:
+        if isinstance(written, list) or parse_number(written := str(written)) is None:
+            field, place = self._field(written, place), (*place[:-1], "defaults")
+        else:
+            field = Field(default=written.strip())
+        number = parse_number(field.default or "0")
+        if number is None or abs(number) > 2**63:
+            raise Problem(f'a value must be a number within ±2^63, not "{field.default}"', *place)
+        if number < 0 and self._rule.type != "gauge":
+            raise Problem(f"only a gauge can have the value {field.default}", *place)
+        return field
+
+    def _key(self, written: spec.Paths, place: Place) -> Field:
         field = self._field(written, place)
-        if field.default and parse_number(field.default) is None:
-            raise Problem(
-                f'the default of a value must be a number or null, not "{field.default}"', "defaults"
-            )
+        if field.default:
+            raise Problem("the only default of a key is null, or different objects would share one", *place)
         return field
 
     def _field(self, written: spec.Paths, place: Place, label: str = "") -> Field:
         """Defaults and listed values are given by field path, or by the name of the label."""
         paths = paths_at(written, *place)
         keys = [*paths, (label,)] if label else paths
-        self._used.update(keys)
+        self.used.update(keys)
         default = next((self._defaults[key] for key in keys if key in self._defaults), None)
         return Field(paths, default, next((self._listed[key] for key in keys if key in self._listed), ()))
 
@@ -201,12 +228,6 @@ class Feeds:
             paths_at(key, *place, "defaults", key)[0]: texts(value)[0]
             for key, value in (self._rule.defaults | source.defaults).items()
         }
-
-    def _check_used(self, written: dict[str, T], place: Place) -> None:
-        for key in written:
-            if parse_path(key) not in self._used:
-                hint = did_you_mean(key, map(spell_path, self._used))
-                raise Problem(f'this rule reads no field "{key}"{hint}', *place, key)
 
 
 def _inherit(own: T | UnsetType, rules: T | UnsetType, default: T) -> T:

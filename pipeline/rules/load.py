@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from pipeline.rules import spec
 from pipeline.rules.document import Document
-from pipeline.rules.feeds import Feeds, as_list, optional_field
+from pipeline.rules.expectations import check_test
+from pipeline.rules.feeds import Feeds, as_list, check_used, listed_values, optional_field
 from pipeline.rules.model import Field, Limits, Metric, RuleFile, RuleSet
 from pipeline.rules.names import Claims, Name
 from pipeline.rules.problems import Place, Problem, RuleError, did_you_mean
@@ -48,13 +49,18 @@ def load_rules(
 
 
 def read_documents(paths: Sequence[str | Path], packs: Sequence[str] | None) -> list[Document]:
-    chosen = [pack_path(name) for name in PACKS if packs is None or name in packs]
+    """A file that is given twice, or is a copy of a pack, is loaded once."""
+    shipped = {name: pack_path(name).read_bytes() for name in PACKS}
+    named = {content: pack_path(name) for name, content in shipped.items() if packs is None or name in packs}
     documents, faults = [], []
-    for path in {path.resolve(): path for path in [*chosen, *map(Path, paths)]}.values():
+    for path in map(Path, paths):
         try:
-            documents.append(Document(str(path), path.read_bytes()))
+            named[path.read_bytes()] = path
         except OSError as error:
             faults.append(f"{path}: cannot read it: {error.strerror}")
+    for content, path in named.items():
+        try:
+            documents.append(Document(str(path), content, is_pack=content in shipped.values()))
         except RuleError as error:
             faults.append(str(error))
     if faults:
@@ -76,14 +82,26 @@ def build_rules(documents: Sequence[Document], limits: Limits = DEFAULT_LIMITS) 
     metrics: dict[str, Metric] = {}
     files = []
     for document in documents:
-        with checking(document, "fields"):
+        written, used, faults_before = document.file, set(), len(faults)
+        with checking(document):
             files.append((_empty_file(document), document))
-            for index, rule in enumerate(document.file.metrics):
+            listed_values(written.values)
+            for index, rule in enumerate(written.metrics):
                 with checking(document, "metrics", index):
-                    metric = _metric(rule, document.file, limits)
+                    feeds = Feeds(rule, written)
+                    metric = _metric(rule, feeds, limits)
+                    used |= feeds.used
+                    origin = document.where(("metrics", index, "name"))
+                    if document.is_pack:
+                        origin = f"pack {Path(document.name).stem}, which --packs can leave out"
                     with _at("name"):
-                        claims.claim(metric, document.where(("metrics", index, "name")))
+                        claims.claim(metric, origin)
                     metrics[metric.name] = metric
+            if len(faults) == faults_before:
+                check_used(written.values, used, "file", "values")
+        for index, test in enumerate(written.tests):
+            with checking(document, "tests", index):
+                check_test(test)
     named = {name: metric.name for metric in metrics.values() for name in metric.names}
     for document in documents:
         for index, override in enumerate(document.file.overrides):
@@ -107,27 +125,28 @@ def _at(*place: str | int) -> Iterator[None]:
 
 
 def _empty_file(document: Document) -> RuleFile:
-    path = Path(document.name)
     written = document.file.fields
-    fields = {name: optional_field(getattr(written, name), name) for name in written.__struct_fields__}
+    fields = {
+        name: optional_field(getattr(written, name), "fields", name) for name in written.__struct_fields__
+    }
     return RuleFile(
-        name=path.name,
+        name=Path(document.name).name,
         metrics=(),
         cluster=fields["cluster"] or Field(default=""),
         id=fields["id"],
         source=fields["source"],
         time=fields["time"],
         watching_since=fields["watching_since"],
-        is_pack=path.resolve().parent == PACK_FOLDER.resolve(),
+        is_pack=document.is_pack,
     )
 
 
-def _metric(rule: spec.Rule, file: spec.File, limits: Limits) -> Metric:
+def _metric(rule: spec.Rule, feeds: Feeds, limits: Limits) -> Metric:
     metric = Metric(
         name=rule.name,
         type=rule.type,
         help=rule.help.strip(),
-        feeds=Feeds(rule, file).all(),
+        feeds=feeds.all(),
         also_named=tuple(as_list(rule.also_named)),
         buckets=DEFAULT_BUCKETS if rule.type == "histogram" else (),
         max_series=limits.series,
@@ -150,7 +169,8 @@ def _tuned(metric: Metric, written: spec.Rule | spec.Override) -> Metric:
             metric = replace(metric, buckets=_bounds(written.buckets))
     if written.expire_after is not None:
         with _at("expire_after"):
-            metric = replace(metric, expire_after=parse_duration(str(written.expire_after)))
+            text = str(written.expire_after)
+            metric = replace(metric, expire_after=None if text.lower() == "never" else parse_duration(text))
     return replace(metric, max_series=written.max_series or metric.max_series)
 
 
@@ -162,12 +182,12 @@ def _bounds(written: spec.Buckets) -> tuple[float, ...]:
     else:
         bounds = []
         for text in map(str, written):
-            if (bound := parse_number(text)) is not None:
+            if (bound := parse_number(text.replace("_", ""))) is not None:
                 bounds.append(bound)
             elif text.lstrip("+.").lower() != "inf":
                 raise ValueError(f'bucket "{text}" is not a number')
-    if not bounds or not all(map(math.isfinite, bounds)):
-        raise ValueError("buckets must be one or more finite numbers")
+    if not 0 < len(bounds) <= spec.MAX_BUCKETS or not all(map(math.isfinite, bounds)):
+        raise ValueError(f"buckets must be 1 to {spec.MAX_BUCKETS:,} finite numbers")
     for lower, upper in pairwise(bounds):
         if upper <= lower:
             raise ValueError(f"buckets must rise, but {upper:g} follows {lower:g}")

@@ -5,7 +5,9 @@ import re
 from pipeline.rules.model import Field, Path
 
 BARE = r"""[^.\[\]"'/]+"""
-STEP = re.compile(rf"""\[(\d+)\]|\.?\[?"([^"]*)"\]?|\.?\[?'([^'"]*)'\]?|(?:^|\.)({BARE})""")
+STEP = re.compile(rf"""\[([0-9]{{1,9}})\]|\.?\[?"([^"]*)"\]?|\.?\[?'([^'"]*)'\]?|(?:^|\.)({BARE})""")
+# The decoder's generated code nests once for each step, and Python's parser has a limit.
+MAX_STEPS = 32
 
 
 def parse_path(text: str) -> Path:
@@ -18,6 +20,8 @@ def parse_path(text: str) -> Path:
             f'"{text}" is not a field path. Separate keys with dots, and quote a key that holds a dot or a '
             'slash: metadata.labels["app.kubernetes.io/name"]'
         )
+    if steps[0][1] or len(steps) > MAX_STEPS:
+        raise ValueError(f'"{text}" must start with a key, and have at most {MAX_STEPS} steps')
     return tuple(int(step[1]) if step[1] else step[step.lastindex or 0] for step in steps)
 
 

@@ -22,6 +22,6 @@ class RuleError(UsageFailure):
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A clause to append to a message, or nothing when no known word is close."""
-    by_folded = {candidate.casefold(): candidate for candidate in known}
+    by_folded = {candidate.casefold(): candidate for candidate in sorted(known)}
     close = get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.7)
     return f'; did you mean "{by_folded[close[0]]}"?' if close else ""

@@ -1,5 +1,6 @@
 """Numbers and durations as text."""
 
+import math
 import re
 
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -17,6 +18,6 @@ def parse_duration(text: str) -> float:
     seconds = parse_number(text)
     if seconds is None and not DURATION_PART.sub("", text.strip()):
         seconds = sum(float(amount) * SECONDS[unit] for amount, unit in DURATION_PART.findall(text))
-    if not seconds or seconds < 0:
+    if not seconds or not 0 < seconds < math.inf:
         raise ValueError(f'"{text}" is not a duration, such as 90s, 1h30m or 7d')
     return seconds

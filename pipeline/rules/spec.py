@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
+MAX_BUCKETS = 1000
+
 
 def _doc(text: str) -> Meta:
     return Meta(description=text)
@@ -22,8 +24,10 @@ Unless = Annotated[
     Conditions | list[Conditions],
     _doc("Skip the event when all of these hold. With a list, when any item does."),
 ]
-MaxSeries = Annotated[int, Meta(ge=1, description="Past this, new series overflow; a gauge's are left out.")]
-Expiry = Annotated[Number, _doc("Drop a series that no event has touched for this long, such as 90s or 24h.")]
+MaxSeries = Annotated[
+    int, Meta(ge=1, le=10**9, description="Past this, new series overflow; a gauge's are left out.")
+]
+Expiry = Annotated[Number, _doc("Drop a series that no event has touched for this long: 90s, 24h or never.")]
 
 
 class Strict(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -45,7 +49,7 @@ Labels = Annotated[
 class Growth(Strict):
     start: Annotated[float, Meta(gt=0)]
     factor: Annotated[float, Meta(gt=1)]
-    count: Annotated[int, Meta(ge=1, le=1000)]
+    count: Annotated[int, Meta(ge=1, le=MAX_BUCKETS)]
 
 
 class Exponential(Strict):
@@ -82,7 +86,9 @@ class Source(Selector, kw_only=True):
         dict[str, Scalar], _doc("Makes fields optional. null: no label, or no observation.")
     ] = {}
     value: (
-        Annotated[Paths, _doc("The field to add, set or observe. A counter without one adds 1.")]
+        Annotated[
+            Paths | float, _doc("The field to add, set or observe, or a number. A counter's default is 1.")
+        ]
         | UnsetType
         | None
     ) = UNSET
@@ -158,8 +164,10 @@ class Test(Strict, kw_only=True):
     name: str = ""
     events: Annotated[list[Any] | str, _doc("A list of events, or the text of an event file.")]
     expect: Annotated[list[str] | str, _doc("Lines that the exposition must hold.")] = []
-    absent: Annotated[list[str] | str, _doc("Series, or whole metrics, that it must not hold.")] = []
-    rejected: Annotated[int, _doc("How many of the events this file must fail to read.")] = 0
+    absent: Annotated[list[str] | str, _doc("Metrics that it must not hold, or not with these labels.")] = []
+    rejected: Annotated[
+        int, Meta(ge=0, description="How many of the events this file must fail to read.")
+    ] = 0
 
 
 class File(Strict, kw_only=True):

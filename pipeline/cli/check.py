@@ -1,0 +1,101 @@
+"""`schedmetrics check`."""
+
+import io
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+
+from pipeline.cli.rule_options import rule_options
+from pipeline.events.files import read_events
+from pipeline.events.unmatched import near_miss
+from pipeline.ledger import tallies
+from pipeline.ledger.local import Local
+from pipeline.logs import printable
+from pipeline.rules import spec
+from pipeline.rules.document import Document
+from pipeline.rules.expectations import differences, expected_lines
+from pipeline.rules.load import RuleSource, build_rules, read_documents
+from pipeline.rules.model import RuleFile, RuleSet
+from pipeline.rules.names import Name, exposed_names
+from pipeline.rules.problems import Problem, did_you_mean
+
+
+@click.command("check")
+@click.argument("files", nargs=-1, metavar="[FILE]...", type=click.Path())
+@rule_options
+def command(files: tuple[str, ...], rule_source: RuleSource) -> None:
+    """Validate rule files and run the tests in them.
+
+    The files are loaded together and beside the packs, as serve would load them. With no file, it checks the
+    packs. The exit code is 2 if a file is wrong, and 1 if a test fails.
+
+    \b
+    Examples:
+      schedmetrics check batch.yaml
+      schedmetrics check rules/*.yaml --packs none
+    """
+    paths = (*rule_source.paths, *files)
+    documents = read_documents(paths, rule_source.packs)
+    rules, passed = build_rules(documents, rule_source.limits), True
+    for document, file in zip(documents, rules.files, strict=True):
+        if not paths or Path(document.name) in map(Path, paths):
+            passed &= _check(document, file, rules)
+    sys.exit(0 if passed else 1)
+
+
+def _check(document: Document, file: RuleFile, rules: RuleSet) -> bool:
+    tests, failed = document.file.tests, 0
+    for index, test in enumerate(tests):
+        problems = list(_run(test, file, rules))
+        failed += bool(problems)
+        title = f'test "{test.name}"' if test.name else f"test {index + 1}"
+        for problem in problems:
+            click.echo(printable(f"{document.where(('tests', index, *problem.place))}: {title} failed"))
+            for line in str(problem).split("\n"):
+                click.echo(printable(f"  {line}"))
+    held = [_counted(len(file.metrics), "rule")]
+    held += [_counted(len(document.file.overrides), "override")] * bool(document.file.overrides)
+    verdict = f"{failed} of {_counted(len(tests), 'test')} failed" if failed else ""
+    verdict = verdict or (f"{_counted(len(tests), 'test')} passed" if tests else "no tests")
+    click.echo(printable(f"{document.name}: {', '.join(held)}, {verdict}"))
+    return not failed
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _run(test: spec.Test, file: RuleFile, rules: RuleSet) -> Iterator[Problem]:
+    events = _events(test, rules)
+    # Another file's failure is not this one's. One that only overrides has no events of its own to read.
+    rejections = Local(replace(rules, files=(file,)) if file.metrics else rules).feed(events)
+    if len(rejections) != test.rejected:
+        reasons = "".join(f"\nevent {r.record + 1}: {r.reason}" for r in rejections)
+        yield Problem(f"expected {test.rejected} rejected, found {len(rejections)}{reasons}", "rejected")
+    local = Local(rules)
+    local.feed(events)
+    unmatched = "".join(
+        f"\nunmatched: {count} with {kind}{near_miss(kind, rules)}"
+        for kind, count in local.totals.state.unmatched.items()
+    )
+    for problem in differences(test, local.exposition().decode()):
+        yield Problem(f"{problem}{unmatched * (problem.place[0] == 'expect')}", *problem.place)
+    names = [name for metric in (*rules.metrics, *tallies.LABEL_OF) for name in exposed_names(metric)]
+    for index, line in expected_lines(test, "absent"):
+        if not any(name.can_equal(Name(line.name)) for name in names):
+            hint = did_you_mean(line.name, map(str, names))
+            yield Problem(f"no rule exposes {line.name}, so it is always absent{hint}", "absent", index)
+
+
+def _events(test: spec.Test, rules: RuleSet) -> list[bytes]:
+    if isinstance(test.events, str):
+        pieces = read_events(io.BytesIO(test.events.encode()), rules.limits)
+        return [value for documents in pieces for value in documents.values]
+    return [
+        (event if isinstance(event, str) else json.dumps(event, ensure_ascii=False)).encode()
+        for event in test.events
+    ]
