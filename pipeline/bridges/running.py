@@ -39,6 +39,8 @@ async def run_saved(batches: Iterable[list[Event]], backlog: Backlog) -> None:
             # The next read may block on a pipe, and the sender with it.
             await backlog.drain()
 
+    # asyncio answers Ctrl-C at the next await, which a blocked read never reaches.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     async with backlog.destination:
         await until_first_ends(feed(), backlog.send_forever())
 

@@ -25,11 +25,13 @@ class SavedFiles:
         self.unreadable = 0
         self._streams = streams
 
-    def through(self, read: Callable[[bytes], list[Event]]) -> Iterator[list[Event]]:
+    def through(self, read: Callable[[bytes], list[Event]], *, may_be_empty: bool) -> Iterator[list[Event]]:
         """Yields events as the files arrive. A document that cannot be read is logged and costs no other."""
         for stream in self._streams:
+            found = 0
             try:
                 for documents in read_events(stream, LIMITS):
+                    found += len(documents.values)
                     events = []
                     for index, value in enumerate(documents.values):
                         try:
@@ -37,6 +39,8 @@ class SavedFiles:
                         except (Unreadable, *UNREADABLE) as error:
                             self._report(f"{stream.name}, line {documents.lines[index]}", error)
                     yield events
+                if not (found or may_be_empty):
+                    raise Failure("it is empty")
             except Failure as failure:
                 self._report(stream.name, failure)
 

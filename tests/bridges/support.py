@@ -1,4 +1,4 @@
-"""A running bridge, and expositions as dicts that compare equal whatever the order of their labels."""
+"""A running bridge, and expositions as dicts with no cluster label and the other labels in order."""
 
 import json
 import re
@@ -8,18 +8,17 @@ import urllib.request
 
 from pipeline.ledger.local import Local
 from pipeline.rules.load import load_rules
+from tests.support import service
 from tests.support.processes import SCHEDMETRICS, eventually, free_port, spawn
 
 LABEL = re.compile(r'\w+="[^"]*"')
 
 
-def samples(exposition, *, without=("cluster",)):
+def samples(exposition):
     found = {}
-    for line in exposition.splitlines():
-        if line and not line.startswith("#"):
-            series, _, value = line.rpartition(" ")
-            labels = sorted(pair for pair in LABEL.findall(series) if pair.partition("=")[0] not in without)
-            found[series.partition("{")[0] + ("{" + ",".join(labels) + "}" if labels else "")] = float(value)
+    for series, value in service.samples(exposition).items():
+        labels = sorted(pair for pair in LABEL.findall(series) if not pair.startswith("cluster="))
+        found[series.partition("{")[0] + ("{" + ",".join(labels) + "}" if labels else "")] = value
     return found
 
 

@@ -1,12 +1,13 @@
 """Credentials, the shipped manifests and restarts, on a real API server with no controllers."""
 
 import asyncio
+import copy
 import json
 import os
 import shutil
 import signal
-import subprocess
 from collections import Counter
+from urllib.parse import quote
 
 import pytest
 import yaml
@@ -20,11 +21,12 @@ from pipeline.bridges.kubernetes.api import Api
 from pipeline.bridges.running import until_first_ends
 from tests.bridges.support import get, named, parse_lines, totals
 from tests.bridges.workload import JOBS, PODS, pod_spec
-from tests.support.control_plane import ControlPlane
-from tests.support.processes import ROOT, eventually, left_out
+from tests.support.control_plane import ControlPlane, program
+from tests.support.processes import ROOT, eventually, free_port, spawn
 from tests.support.topics import create_topic, unique
 
 MANIFESTS = ROOT / "deploy" / "kubernetes"
+OUR_PODS = "/api/v1/namespaces/schedmetrics/pods"
 ACCOUNT = "system:serviceaccount:schedmetrics:schedmetrics-bridge"
 EXTERNAL = 'job_controller_jobs_by_external_controller_total{controller_name="example.com/other"}'
 FINALIZERS = "job_controller_terminated_pods_tracking_finalizer_total"
@@ -76,32 +78,72 @@ def probe_answers(container, process):
 def test_the_pods_of_both_deployments_pass_restricted_pod_security(plane, applied):
     for name in ("schedmetrics", "schedmetrics-bridge"):
         spec = applied["Deployment", name]["spec"]["template"]["spec"]
-        pods = "/api/v1/namespaces/schedmetrics/pods?dryRun=All"
-        assert plane.call(pods, "POST", {"metadata": {"name": name}, "spec": spec})["kind"] == "Pod"
+        pod = {"metadata": {"name": name}, "spec": spec}
+        assert plane.call(f"{OUR_PODS}?dryRun=All", "POST", pod)["kind"] == "Pod"
 
 
-def test_both_deployments_work_as_processes_and_the_bridge_under_its_own_rbac(plane, applied, start, kafka):
-    kubeconfig = plane.kubeconfig_for(
-        "bridge", {"token": token_of(plane, "schedmetrics", "schedmetrics-bridge")}
-    )
+@pytest.fixture
+def deployed(plane, applied, start, kafka):
+    """Each Deployment's container as a plain process. The bridge has its service account's token alone."""
+    token = token_of(plane, "schedmetrics", "schedmetrics-bridge")
     site = {
         "SCHEDMETRICS_BOOTSTRAP_SERVERS": kafka,
         "SCHEDMETRICS_TOPIC": create_topic(kafka),
         "SCHEDMETRICS_GROUP": unique("group"),
         "SCHEDMETRICS_CLUSTER": "east",
-        "SCHEDMETRICS_KUBECONFIG": str(kubeconfig),
+        "SCHEDMETRICS_KUBECONFIG": str(plane.kubeconfig_for("bridge", {"token": token})),
     }
-    running = {}
+    processes = {}
     for name in ("schedmetrics", "schedmetrics-bridge"):
-        container, arguments, environment = as_deployed(applied, name)
-        running[name] = container, start(*arguments, env=os.environ | environment | site)
-    for container, process in running.values():
-        assert probe_answers(container, process.ready()) == {200}
-        assert json.loads(process.log().splitlines()[0])["message"]
+        _, arguments, environment = as_deployed(applied, name)
+        processes[name] = start(*arguments, env=os.environ | environment | site)
+    return processes
 
+
+@pytest.fixture
+def prometheus(plane, applied, deployed, tmp_path):
+    """Queries a Prometheus that runs the shipped scrape jobs. Each process has a pod that is never ready."""
+    for name, process in deployed.items():
+        pod = copy.deepcopy(applied["Deployment", name]["spec"]["template"])
+        pod["metadata"]["name"] = name
+        pod["spec"]["containers"][0]["ports"][0]["containerPort"] = process.port
+        plane.call(OUR_PODS, "POST", pod)
+        plane.call(
+            f"{OUR_PODS}/{name}/status", "PATCH", {"status": {"phase": "Running", "podIP": "127.0.0.1"}}
+        )
+    config = yaml.safe_load((MANIFESTS / "prometheus.yaml").read_text()) | {
+        "global": {"scrape_interval": "1s"}
+    }
+    once, each_pod = config["scrape_configs"]
+    once["static_configs"] = [{"targets": [f"127.0.0.1:{deployed['schedmetrics'].port}"]}]
+    each_pod["kubernetes_sd_configs"][0]["kubeconfig_file"] = str(plane.kubeconfig)
+    (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
+    port = free_port()
+    command = [program("prometheus"), f"--web.listen-address=127.0.0.1:{port}"]
+    server = spawn(command, tmp_path / "prometheus.log", cwd=tmp_path)
+
+    def query(expression, label):
+        status, text = get(port, f"/api/v1/query?query={quote(expression)}")
+        assert status == 200, text
+        return sorted((row["metric"][label], row["value"][1]) for row in json.loads(text)["data"]["result"])
+
+    yield query
+    server.kill()
+    server.wait()
+    for name in deployed:
+        plane.call(f"{OUR_PODS}/{name}", "DELETE")
+
+
+def test_from_a_job_through_both_deployments_to_prometheus(plane, applied, deployed, prometheus):
+    for name, process in deployed.items():
+        assert probe_answers(as_deployed(applied, name)[0], process.ready()) == {200}
+        assert json.loads(process.log().splitlines()[0])["message"]
     foreign_job(plane, "under-rbac")
-    line = EXTERNAL.replace("{", '{cluster="east",') + " 1\n"
-    eventually(lambda: line in get(running["schedmetrics"][1].port, "/metrics/totals")[1])
+
+    jobs = ["schedmetrics-bridge", "schedmetrics-service", "schedmetrics-totals"]
+    eventually(lambda: prometheus("up", "job") == [(job, "1") for job in jobs])
+    eventually(lambda: prometheus(EXTERNAL, "cluster") == [("east", "1")])
+    assert prometheus("schedmetrics_bridge_ready", "pod") == [("schedmetrics-bridge", "1")]
 
 
 def test_the_role_grants_no_more_than_the_bridge_uses(plane, applied):
@@ -143,14 +185,6 @@ def test_the_scrapes_name_the_service_and_the_pods_that_are_deployed(plane, tmp_
     assert selected(monitor["selector"]["matchLabels"]) == {"schedmetrics", "schedmetrics-bridge"}
     plain = yaml.safe_load((MANIFESTS / "prometheus.yaml").read_text())["scrape_configs"]
     assert (plain[0]["static_configs"], plain[0]["honor_labels"]) == ([{"targets": [address]}], True)
-
-
-def test_promtool_accepts_the_plain_scrape_configuration():
-    if not shutil.which("promtool"):
-        left_out("needs promtool: install Prometheus")
-    command = ["promtool", "check", "config", MANIFESTS / "prometheus.yaml"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def test_each_refusal_at_the_start_is_one_line_that_names_the_cause(plane, start, tmp_path):

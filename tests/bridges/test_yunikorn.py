@@ -147,6 +147,16 @@ def test_a_failed_poll_removes_nothing_and_holds_up_no_other_partition(yunikorn,
     assert queues_in(totals(polling.events())) == {"default/root"}
 
 
+def test_a_second_signal_ends_the_wait_for_kafka_and_says_what_was_left(yunikorn, bridge):
+    yunikorn.trees = {"default": tree("default")}
+    polling = bridge(f"--bootstrap-servers=127.0.0.1:{free_port()}")
+    eventually(lambda: polling.metrics()["schedmetrics_bridge_events_waiting"])
+    polling.process.terminate()
+    eventually(lambda: "stopping" in polling.log())
+    assert polling.stop() == 1
+    assert "events unpublished: cannot write to topic scheduler-events" in polling.log()
+
+
 def test_a_password_in_the_url_is_never_shown(start):
     url = f"http://user:s3cret@127.0.0.1:{free_port()}/ws/v1/"
     polling = start(
@@ -183,6 +193,14 @@ def test_an_unreadable_snapshot_is_named_and_sweeps_nothing():
         "yunikorn.queue_resources",
         "yunikorn.queue_max_running_apps",
     }
+
+
+def test_an_empty_file_is_a_failed_export_and_sweeps_nothing(tmp_path):
+    (tmp_path / "gpu.json").touch()
+    files = ["--from=-", f"--from={tmp_path / 'gpu.json'}"]
+    result = run("bridge", "yunikorn", *files, "--stdout", stdin=json.dumps(tree("default")))
+    assert result.returncode == 1 and "gpu.json: it is empty" in result.stderr
+    assert "queues_swept" not in result.stdout
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ from pathlib import Path
 from tests.support.processes import CACHE, eventually, free_port, left_out, spawn
 
 VERSION = "1.34.3"
-PACKAGES = [f"kubernetes-server={VERSION}", f"kubernetes-client={VERSION}", "etcd"]
+# Debian builds Prometheus without Kubernetes discovery.
+PACKAGES = [f"kubernetes-server={VERSION}", f"kubernetes-client={VERSION}", "etcd", "prometheus"]
 HOME = CACHE / f"kubernetes-{VERSION}"
 CONTROLLERS = "job,ttl-after-finished,garbagecollector"
 
@@ -97,12 +98,12 @@ class ControlPlane:
             return json.load(response)
 
     def metrics(self):
-        """The scheduler's and the controller manager's own `/metrics`."""
-        texts = []
-        for component in ("scheduler", "controller"):
+        """The scheduler's and the controller manager's own `/metrics`, without what all components have."""
+        lines = []
+        for component, prefix in [("scheduler", b"scheduler_"), ("controller", b"job_controller_")]:
             with self.open("/metrics", component=component) as response:
-                texts.append(response.read().decode())
-        return "".join(texts)
+                lines += [line.decode() for line in response if line.startswith(prefix)]
+        return "".join(lines)
 
     def kubectl(self, *arguments, **options):
         flags = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder / 'kubectl'}"]

@@ -32,7 +32,7 @@ class Recording:
         self._newest = 0
 
     def events(self, files: SavedFiles) -> Iterator[list[Event]]:
-        yield from files.through(self.read)
+        yield from files.through(self.read, may_be_empty=True)
         if "Pod" in self._kinds:
             # Ages are as of the newest creation in the recording, which has no clock of its own.
             yield self._pods.waiting(self._newest)
@@ -56,7 +56,7 @@ class Recording:
         self._kinds.add(kind)
         if kind not in self._trackers:
             return []
-        item = json.decode(text, type=self._trackers[kind].type)
+        item = json.decode(text, type=self._trackers[kind].type, strict=False)
         metadata = item.metadata
         # Recordings overlap, and an older version must not undo a newer one.
         version = int(metadata.resource_version) if metadata.resource_version.isdecimal() else 0

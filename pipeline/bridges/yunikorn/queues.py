@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from typing import Annotated
 
-from msgspec import Struct, field, json
+from msgspec import Meta, Struct, field, json
 
 from pipeline.bridges import Event
 from pipeline.bridges.saved import SavedFiles
@@ -14,7 +15,7 @@ Resources = dict[str, int] | None
 class Queue(Struct, rename="camel"):
     """YuniKorn leaves out every empty map and every 0."""
 
-    name: str = field(name="queuename")
+    name: Annotated[str, Meta(min_length=1)] = field(name="queuename")
     # Set on the root alone.
     partition: str = ""
     is_leaf: bool | None = None
@@ -73,7 +74,7 @@ class Queues:
             return self.snapshot(partition_name(root.partition), root, self.stamp())
 
         began = self.stamp()
-        yield from files.through(read)
+        yield from files.through(read, may_be_empty=False)
         if self._known and not files.unreadable:
             yield self.sweep(self._known, began)
 
