@@ -1,0 +1,17 @@
+# docker build -f compose/Dockerfile -t schedmetrics:0.1.0 .
+ARG PYTHON=python:3.11.14-slim-trixie
+
+FROM $PYTHON AS build
+WORKDIR /source
+COPY pyproject.toml requirements.txt README.md ./
+COPY pipeline pipeline
+RUN python -m venv --without-pip /opt/schedmetrics
+RUN python -m pip --python /opt/schedmetrics install --no-cache-dir --constraint requirements.txt .
+
+FROM $PYTHON
+COPY --from=build /opt/schedmetrics /opt/schedmetrics
+ENV PATH=/opt/schedmetrics/bin:$PATH
+USER 65532:65532
+EXPOSE 9477
+ENTRYPOINT ["schedmetrics"]
+CMD ["serve", "--listen=0.0.0.0:9477"]

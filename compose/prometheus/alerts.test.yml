@@ -1,0 +1,108 @@
+# Each alert stays quiet, fires, and clears. `ALERTS` is queried so that the annotations are written only once.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: totals missing
+    interval: 1m
+    input_series:
+      - {series: 'up{job="schedmetrics-totals"}', values: 1 0 0 1 0x10 1x5}
+      - {series: 'up{job="other"}', values: 0x20}
+    promql_expr_test:
+      - {eval_time: 8m, expr: &firing 'count by (alertname) (ALERTS{alertstate="firing"})', exp_samples: []}
+      - {eval_time: 10m, expr: *firing, exp_samples: [{labels: '{alertname="SchedmetricsTotalsMissing"}', value: 1}]}
+      - {eval_time: 16m, expr: *firing, exp_samples: []}
+
+  - name: totals withheld, but not for a short catch-up
+    interval: 1m
+    input_series:
+      - {series: 'schedmetrics_totals_withheld{instance="a"}', values: 1x15 0x5}
+      - {series: 'schedmetrics_totals_withheld{instance="b"}', values: 1x5 0x15}
+    promql_expr_test:
+      - {eval_time: 9m, expr: *firing, exp_samples: []}
+      - {eval_time: 11m, expr: *firing, exp_samples: [{labels: '{alertname="SchedmetricsTotalsWithheld"}', value: 1}]}
+      - {eval_time: 17m, expr: *firing, exp_samples: []}
+
+  - name: a replica is down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="schedmetrics-service", instance="a"}', values: 0x10 1x5}
+      - {series: 'up{job="schedmetrics-service", instance="b"}', values: 1x15}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - {eval_time: 6m, expr: *firing, exp_samples: [{labels: '{alertname="SchedmetricsDown"}', value: 1}]}
+      - {eval_time: 12m, expr: *firing, exp_samples: []}
+
+  - name: stalled, through short recoveries
+    interval: 1m
+    input_series:
+      - {series: 'schedmetrics_stalled{instance="a"}', values: 0 1 1 0 1 1 0 1 1 0x6}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - {eval_time: 7m, expr: *firing, exp_samples: [{labels: '{alertname="SchedmetricsStalled"}', value: 1}]}
+      - {eval_time: 12m, expr: *firing, exp_samples: []}
+
+  - name: lagging, across a change of owner
+    interval: 1m
+    input_series:
+      - {series: 'schedmetrics_consumer_lag{instance="a", partition="0"}', values: 200000x5 stale}
+      - {series: 'schedmetrics_consumer_lag{instance="b", partition="0"}', values: _x6 200000x8 40x5}
+      - {series: 'schedmetrics_consumer_lag{instance="b", partition="1"}', values: 900x20}
+    promql_expr_test:
+      - {eval_time: 9m, expr: *firing, exp_samples: []}
+      - {eval_time: 11m, expr: *firing, exp_samples: [{labels: '{alertname="SchedmetricsLagging"}', value: 1}]}
+      - {eval_time: 16m, expr: *firing, exp_samples: []}
+
+  - name: rejecting, however much of a shared topic is unmatched
+    interval: 1m
+    input_series:
+      - {series: 'schedmetrics_events_total{outcome="counted"}', values: 0+10000x50}
+      - {series: 'schedmetrics_events_total{outcome="unmatched"}', values: 0+9000000x50}
+      - {series: 'schedmetrics_events_total{outcome="rejected"}', values: 0+1x15 100+100x14 1500x20}
+    promql_expr_test:
+      - {eval_time: 15m, expr: *firing, exp_samples: []}
+      - {eval_time: 25m, expr: *firing, exp_samples: [{labels: '{alertname="SchedmetricsRejectingEvents"}', value: 1}]}
+      - {eval_time: 45m, expr: *firing, exp_samples: []}
+
+  - name: a series limit, once for all replicas
+    interval: 1m
+    input_series:
+      - {series: 'schedmetrics_series{instance="a", metric="m"}', values: 800x9 950x9 10x5}
+      - {series: 'schedmetrics_series{instance="b", metric="m"}', values: 800x9 950x9 10x5}
+      - {series: 'schedmetrics_series_limit{instance="a", metric="m"}', values: 1000x25}
+      - {series: 'schedmetrics_series_limit{instance="b", metric="m"}', values: 1000x25}
+    promql_expr_test:
+      - {eval_time: 9m, expr: *firing, exp_samples: []}
+      - {eval_time: 16m, expr: *firing, exp_samples: [{labels: '{alertname="SchedmetricsSeriesLimit"}', value: 1}]}
+      - {eval_time: 21m, expr: *firing, exp_samples: []}
+
+  - name: events missed for the first time, not after a harmless outage, and again after another
+    interval: 1h
+    input_series:
+      - {series: 'schedmetrics_missed_records_total{topic="t"}', values: _ 70 70 70 _ _ 70 _ _ 95 95 95}
+    promql_expr_test:
+      - {eval_time: 0m, expr: *firing, exp_samples: []}
+      - {eval_time: 1h, expr: *firing, exp_samples: &missed [{labels: '{alertname="SchedmetricsEventsMissed"}', value: 1}]}
+      - {eval_time: 3h, expr: *firing, exp_samples: []}
+      - {eval_time: 6h, expr: *firing, exp_samples: []}
+      - {eval_time: 9h, expr: *firing, exp_samples: *missed}
+      - {eval_time: 11h, expr: *firing, exp_samples: []}
+
+  - name: a silent cluster
+    interval: 1m
+    input_series:
+      - {series: 'schedmetrics_last_event_timestamp_seconds{cluster="east"}', values: 0+60x35}
+      - {series: 'schedmetrics_last_event_timestamp_seconds{cluster="west"}', values: 0x29 1800+60x5}
+    promql_expr_test:
+      - {eval_time: 19m, expr: *firing, exp_samples: []}
+      - {eval_time: 22m, expr: *firing, exp_samples: [{labels: '{alertname="SchedmetricsClusterSilent"}', value: 1}]}
+      - {eval_time: 31m, expr: *firing, exp_samples: []}
+
+  - name: broken rule files
+    interval: 1m
+    input_series:
+      - {series: 'schedmetrics_rules_reload_failed{instance="a"}', values: 0 1x10 0x5}
+    promql_expr_test:
+      - {eval_time: 5m, expr: *firing, exp_samples: []}
+      - {eval_time: 7m, expr: *firing, exp_samples: [{labels: '{alertname="SchedmetricsRulesBroken"}', value: 1}]}
+      - {eval_time: 13m, expr: *firing, exp_samples: []}
