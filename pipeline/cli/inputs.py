@@ -28,7 +28,7 @@ def read_files(paths: Sequence[str], limits: Limits) -> Iterator[tuple[str, Docu
         name = "stdin" if path == "-" else path
         with click.open_file(path, "rb") as opened:
             stream = cast(BinaryIO, opened)
-            size = os.path.getsize(path) if os.path.isfile(path) else None
+            size = os.path.getsize(path) if path != "-" and os.path.isfile(path) else None
             with tqdm(
                 desc=name, total=size, unit="B", unit_scale=True, delay=0.5, leave=False, disable=None
             ) as bar:

@@ -56,10 +56,21 @@ def command(files: tuple[str, ...], rule_source: RuleSource) -> None:
     sys.stdout.buffer.write(local.exposition())
 
     totals = local.totals
-    for kind, count in sorted(totals.state.unmatched.items(), key=lambda item: -item[1])[:KINDS_SHOWN]:
-        report(printable(f"unmatched: {count:,} with {kind}{near_miss(kind, rules)}"))
-    for metric, events in totals.tallies[tallies.OVERFLOWS].items():
-        report(f"{metric} is at its series limit: {events:,.0f} events were past it")
+    unmatched = totals.state.unmatched
+    hints = {kind: near_miss(kind, rules) for kind in unmatched}
+    # A rare misspelling matters more than another team's busiest type.
+    kinds = sorted(unmatched, key=lambda kind: (not hints[kind].endswith("?"), -unmatched[kind]))
+    for kind in kinds[:KINDS_SHOWN]:
+        report(printable(f"unmatched: {unmatched[kind]:,} with {kind}{hints[kind]}"))
+    if len(kinds) > KINDS_SHOWN:
+        report("unmatched: more kinds than are shown")
+    for file in (file for file in rules.files if not file.time):
+        for metric in (metric for metric in file.metrics if metric.feeds[-1].role == "start"):
+            report(
+                f"{metric.name} needs fields.time here: a file has no Kafka timestamps, so every wait is 0"
+            )
+    for name, events in totals.tallies[tallies.OVERFLOWS].items():
+        report(f"{name} is at its series limit: {events:,.0f} events were past it")
     outcomes = totals.tallies[tallies.EVENTS]
     counts = ", ".join(f"{outcomes.get(outcome, 0):,.0f} {outcome}" for outcome in OUTCOMES)
     report(f"{sum(outcomes.values()):,.0f} events: {counts}")

@@ -22,7 +22,7 @@ def _packs(_context: click.Context, _parameter: click.Parameter, text: str) -> t
     return tuple(pack for pack in PACKS if pack in names or "all" in names)
 
 
-def _limit(flag: str, default: int, text: str, most: int | None = None) -> Decorator:
+def _limit(flag: str, default: int, text: str, most: int = 10**9) -> Decorator:
     return option(flag, type=click.IntRange(1, most), default=default, metavar="N", help=text)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from pipeline.events import cloudevents
-from pipeline.events.documents import BOM, UNREADABLE, parts_of
+from pipeline.events.documents import BOM, UNREADABLE, Crowded, parts_of
 from pipeline.events.memo import Catalog, Memo
 from pipeline.events.records import Envelope, Records
 from pipeline.events.routes import Route, router
@@ -94,7 +94,11 @@ class Decoder:
             if envelope is None and index not in records.faults:
                 if index not in faults and self._change_lane(value):
                     return
-                if events := parts_of(value):
+                try:
+                    events = parts_of(value)
+                except Crowded as crowded:
+                    events, faults[index] = None, str(crowded)
+                if events:
                     parts[index] = events
                     self._feed_parts(events, screen(events, self._limits)[0] if index in faults else {})
                     return

@@ -1,6 +1,7 @@
 """Finds the events in a record, a request body or a piece of a file."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,11 +10,20 @@ import msgspec
 BOM = b"\xef\xbb\xbf"
 # msgspec raises RecursionError on deep nesting, and UnicodeDecodeError on a bad key.
 UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
+# A few compressed kilobytes can hold millions of tiny events, and one record is handled in one step.
+RECORD_BYTES = 8 << 20
+RECORD_EVENTS = 100_000
+RECORD_LINES = 500_000
 
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
 _OPENS_LAYOUT = re.compile(rb"\{|\[\s*\{?|\[\s*\{.*\},")
 _any_value = msgspec.json.Decoder(msgspec.Raw)
 _array = msgspec.json.Decoder(list[msgspec.Raw])
+_object = msgspec.json.Decoder(msgspec.defstruct("AnyObject", []))
+
+
+class Crowded(Exception):
+    """A record holds too much to be split."""
 
 
 @dataclass
@@ -54,23 +64,39 @@ def split(data: bytes, first_line: int = 1) -> Documents:
 
 
 def parts_of(record: bytes) -> list[bytes] | None:
-    """The events of a record, or None if it is one event as it stands."""
+    """The events of a record, or None if it is one event as it stands. Raises Crowded."""
+    if len(record) > RECORD_BYTES or record.count(b"\n") + record.count(b"\r") > RECORD_LINES:
+        with suppress(*UNREADABLE):
+            _object.decode(record)
+            return None
+        raise Crowded(f"the record is over {RECORD_BYTES:,} bytes or {RECORD_LINES:,} lines")
     events = split(record).values
+    if len(events) > RECORD_EVENTS:
+        raise Crowded(f"the record holds over {RECORD_EVENTS:,} events")
     # Text or binary with line breaks in it is one bad event, not one for each line.
     return events if events != [record] and any(e.startswith((b"{", b"[")) for e in events) else None
 
 
 def is_json(text: bytes) -> bool:
-    return _parse(text) is not None
+    try:
+        _any_value.decode_lines(text)
+    except UNREADABLE:
+        return False
+    return True
 
 
 def _parse(text: bytes) -> list[bytes] | None:
     """The JSON values in `text`, with arrays opened; None unless all of it is JSON."""
+    values: list[bytes] = []
     try:
-        values = _array.decode_lines(text) if text.startswith(b"[") else [_any_value.decode_lines(text)]
+        for value in map(bytes, _any_value.decode_lines(text)):
+            if value.startswith(b"["):
+                values += map(bytes, _array.decode(value))
+            else:
+                values.append(value)
     except UNREADABLE:
         return None
-    return [bytes(value) for group in values for value in group]
+    return values
 
 
 def _split_lines(lines: list[bytes]) -> list[bytes]:

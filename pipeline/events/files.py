@@ -17,7 +17,10 @@ READ_BYTES = 1 << 19
 # Text up to this size is split as one record is. A longer array is read element by element.
 WHOLE_BYTES = 4 << 20
 
-_LAST_EVENT_START = re.compile(rb".*(?<![,\[\r])\r?\n(?=[{\[])", re.DOTALL)
+# A bracket at the start of a line, unless the text before it is waiting for a value.
+_LAST_EVENT_START = re.compile(rb".*[^\s,\[:]\s*\n(?=[{\[])", re.DOTALL)
+# Inside one JSON value, this can only be the end of a string.
+_LAST_OBJECT_JOINT = re.compile(rb'.*\}(?=\s*\{\s*")', re.DOTALL)
 _DEPTH_STEP = np.zeros(256, np.int8)
 _DEPTH_STEP[list(b"[{")], _DEPTH_STEP[list(b"]}")] = 1, -1
 
@@ -64,14 +67,16 @@ class _Pieces:
         text = b""
         while more := self._read():
             # Searching all of `text` again would take quadratic time over one very large document.
-            searched, text = max(0, len(text) - 2), text + more
+            searched, text = max(0, len(text.rstrip()) - 1), text + more
             start = _LAST_EVENT_START.match(text, searched)
             cut = start.end() if start else 0
-            if text.endswith(b"}\n") and is_json(text[cut:]):
+            if text.endswith((b"}\n", b"}\r\n")) and is_json(text[cut:]):
                 cut = len(text)
             if not cut and len(text) > self._most:
                 if re.match(rb"\s*\[\s*\{", text := text.removeprefix(BOM)):
                     text = yield from self._array(text.replace(b"[", b" ", 1))
+                elif (joint := _LAST_OBJECT_JOINT.match(text)) and is_json(joint[0]):
+                    cut = joint.end()
                 elif not (cut := text.rfind(b"\n") + 1):
                     text = yield from self._long_line(text)
             if cut:
@@ -85,8 +90,14 @@ class _Pieces:
         first, self._line = self._line, self._line + text.count(b"\n")
         return first
 
+    def _too_large(self, text: bytes) -> Documents:
+        body = text.lstrip()
+        # The ending keeps what is left from ever being valid JSON.
+        start = body[: self._oversize] + b"..."
+        return Documents([start], start, self._line + text.count(b"\n", 0, len(text) - len(body)))
+
     def _long_line(self, text: bytes) -> Generator[Documents, None, bytes]:
-        yield Documents([text[: self._oversize]], text, self._line)
+        yield self._too_large(text)
         while text and b"\n" not in text:
             text = self._read()
         return text[text.find(b"\n") :]
@@ -104,7 +115,7 @@ class _Pieces:
                 text, depth, quoted, skipping = text[ends[-1] + 1 :], 0, False, False
             elif len(text) > self._most:
                 if not skipping:
-                    yield Documents([text.lstrip()[: self._oversize]], text, self._line)
+                    yield self._too_large(text)
                 self._pass(text)
                 escapes = len(text) - len(text.rstrip(b"\\"))
                 text, (depth, quoted), skipping = b"\\" * (escapes % 2), state, True

@@ -42,7 +42,7 @@ def near_miss(kind: str, rules: RuleSet) -> str:
         wanted.setdefault(spell_field(condition.field), set()).update(condition.values)
     for key, _, value in (pair.partition("=") for pair in kind.split(", ") if "=" in pair):
         if key not in wanted:
-            hint = did_you_mean(key, wanted).replace("mean", "mean the key")
+            hint = did_you_mean(key, wanted).replace("mean", "mean the key", 1)
         elif value in wanted[key]:
             hint = "; rules know it, but their other conditions left these out"
         else:

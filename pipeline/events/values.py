@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -18,6 +19,8 @@ Hashes = NDArray[np.uint64]
 Mask = NDArray[np.bool_]
 
 LARGEST = 2.0**63
+# In the year 4821. Much later, and seconds would be taken for milliseconds.
+LATEST = 9e10
 # In a column of numbers, NaN is an absent value and infinity is one that could not be read.
 ABSENT, UNREADABLE = math.nan, math.inf
 
@@ -69,10 +72,11 @@ def holds(condition: Condition, value: object) -> bool:
 
 def numbers(column: Sequence[Any]) -> Floats:
     if set(map(type, column)) <= {float, int, type(None)}:
-        try:
-            return np.array(column, np.float64)
-        except OverflowError:
-            pass
+        with suppress(OverflowError):
+            read = np.array(column, np.float64)
+            # A whole number just past the limit rounds to it.
+            if not (np.abs(read) == LARGEST).any():
+                return read
     return np.array([value if type(value) is float else _number(value) for value in column], np.float64)
 
 
@@ -102,7 +106,7 @@ def _moment(text: str) -> float | str:
     except ValueError:
         return text
     # Without an offset it could be any of some 38 moments.
-    return moment.timestamp() if moment.tzinfo else UNREADABLE
+    return min(moment.timestamp(), LATEST) if moment.tzinfo else UNREADABLE
 
 
 def name_hashes(column: Sequence[Any]) -> tuple[Hashes, Mask, Mask]:

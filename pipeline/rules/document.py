@@ -62,7 +62,7 @@ class Document:
         depth = 0
         for event in yaml.parse(content, yaml.CSafeLoader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH:
+            if depth > MAX_DEPTH and event.start_mark:
                 raise RuleError(f"{self.name}:{event.start_mark.line + 1}: nested over {MAX_DEPTH} deep")
 
     def _read(self, node: yaml.Node, place: Place) -> Any:

@@ -198,10 +198,11 @@ class Feeds:
         return tuple(Label(name, field) for name, field in sorted(labels.items()))
 
     def _value(self, written: spec.Paths | float, place: Place) -> Field:
-        if isinstance(written, list) or parse_number(written := str(written)) is None:
-            field, place = self._field(written, place), (*place[:-1], "defaults")
+        paths = written if isinstance(written, list) else str(written).strip()
+        if isinstance(paths, str) and parse_number(paths) is not None:
+            field = Field(default=paths)
         else:
-            field = Field(default=written.strip())
+            field, place = self._field(paths, place), (*place[:-1], "defaults")
         number = parse_number(field.default or "0")
         if number is None or abs(number) > 2**63:
             raise Problem(f'a value must be a number within ±2^63, not "{field.default}"', *place)

@@ -1,7 +1,5 @@
 """Copies rejected events to a topic, as far as that can be done without holding up the good ones."""
 
-from collections import deque
-
 from pipeline.errors import Failure
 from pipeline.events.records import Rejection
 from pipeline.kafka.errors import RecordRefused
@@ -21,7 +19,7 @@ class DeadLetters:
         self._written, self._dropped = (
             meters.dead_letters.labels(result) for result in ("written", "dropped")
         )
-        self._waiting: deque[tuple[Rejection, bytes]] = deque()
+        self._waiting: list[tuple[Rejection, bytes]] = []
         self._bytes = 0
         self._changed = Signal()
 
@@ -44,13 +42,20 @@ class DeadLetters:
         await self._changed.until(lambda: not self._bytes)
 
     async def run(self) -> None:
-        async with self._producer:
-            while True:
-                await self._changed.until(lambda: self._waiting)
-                letters, self._waiting = list(self._waiting), deque()
-                await self._send(letters)
-                self._bytes -= sum(len(value) + EVENT_OVERHEAD for _, value in letters)
-                self._changed.notify()
+        try:
+            async with self._producer:
+                while True:
+                    await self._changed.until(lambda: self._waiting)
+                    letters, self._waiting = self._waiting, []
+                    await self._send(letters)
+                    self._bytes -= sum(len(value) + EVENT_OVERHEAD for _, value in letters)
+                    self._changed.notify()
+        finally:
+            if self._bytes:
+                self._troubles.warn(
+                    f"stopping with dead letters not written to topic {self._producer.topic}; "
+                    "`schedmetrics rejected` can still fetch the most recent"
+                )
 
     async def _send(self, letters: list[tuple[Rejection, bytes]]) -> None:
         headers = [_headers(rejection) for rejection, _ in letters]

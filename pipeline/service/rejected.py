@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Sequence
 
 from pipeline.events.cloudevents import structured
-from pipeline.events.documents import parts_of
+from pipeline.events.documents import Crowded, parts_of
 from pipeline.events.records import Partition, Records, Rejection
 from pipeline.kafka.batches import read_records
 from pipeline.kafka.cluster import Cluster, OutOfRange
@@ -68,4 +68,7 @@ def _events_of(records: Records, index: int) -> list[bytes]:
         return [structured(envelope, value)]
     if index in records.faults:
         return [value] if value else []
-    return parts_of(value) or [value]
+    try:
+        return parts_of(value) or [value]
+    except Crowded:
+        return [value]

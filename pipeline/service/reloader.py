@@ -30,7 +30,9 @@ class Reloader:
         contents = {}
         for path in self._source.paths:
             with suppress(OSError):
-                contents[path] = Path(path).read_bytes()
+                # A pipe, as in `--rules <(...)`, can be read only once.
+                if Path(path).is_file():
+                    contents[path] = Path(path).read_bytes()
         return contents
 
     async def run(self, adopt: Callable[[RuleSet], None]) -> None:

@@ -3,10 +3,10 @@
 import logging
 
 from pipeline.events.records import Rejection
-from pipeline.events.unmatched import NO_KIND, near_miss
+from pipeline.events.unmatched import near_miss
 from pipeline.ledger import tallies
 from pipeline.ledger.fold import Folded
-from pipeline.ledger.records import Entry, Reset, Rules
+from pipeline.ledger.records import Entry, Reset, Rules, Tick
 from pipeline.ledger.totals import Totals
 from pipeline.logs import Throttle
 
@@ -19,30 +19,27 @@ KINDS_PER_LINE = 5
 class Reports:
     """However many events are bad, each kind of line comes at most every few seconds."""
 
-    def __init__(self) -> None:
-        self._throttle = Throttle(10.0)
+    def __init__(self, period: float = 10.0) -> None:
+        self._throttle = Throttle(period)
         self._unreported = 0
-        self._named: set[str] = {NO_KIND}
+        self._last: Rejection | None = None
+        self._named: set[str] = set()
         self._overflows: dict[str, float] = {}
         self._digest = ""
 
     def failed(self, failures: list[tuple[Rejection, bytes]]) -> None:
-        self._unreported += len(failures)
-        if failures and self._throttle.allows("failed"):
-            last = failures[-1][0]
+        if failures:
+            self._unreported, self._last = self._unreported + len(failures), failures[-1][0]
+            self._failures()
+
+    def _failures(self) -> None:
+        if (last := self._last) and self._throttle.allows("failed"):
             verdict = "was counted, but one rule file failed" if last.counted else "was rejected"
-            others = f" ({self._unreported - 1:,} more failed since the last such line)" * (
-                self._unreported > 1
-            )
-            log.warning(
-                "the event at %s offset %d %s: %s%s",
-                last.partition,
-                last.record,
-                verdict,
-                last.reason,
-                others,
-            )
-            self._unreported = 0
+            more = self._unreported - 1
+            others = f" ({more:,} more failed since the last such line)" if more else ""
+            origin = f"{last.partition} offset {last.record}"
+            log.warning("the event at %s %s: %s%s", origin, verdict, last.reason, others)
+            self._unreported, self._last = 0, None
 
     def folded(self, folded: Folded, totals: Totals) -> None:
         state = totals.state
@@ -58,7 +55,9 @@ class Reports:
                 folded.record.metric or "any",
                 folded.record.labels or "any",
             )
-        elif isinstance(folded.record, Entry):
+        elif isinstance(folded.record, Entry | Tick):
+            # Ticks go on when events stop, so what the throttle held back is still told.
+            self._failures()
             self._unmatched(totals)
             self._overflowing(totals)
 

@@ -93,6 +93,7 @@ class SumReduction:
 class SavedSums(Struct, tag="sums"):
     series: list[str]
     table: bytes
+    overflow: list[str] = []
 
 
 class SumStage:
@@ -105,7 +106,8 @@ class SumStage:
         self._rows: dict[str, int] = {}
         self._width = self.BUCKETS + (len(metric.buckets) + 1 if metric.buckets else 0)
         self._table: Floats = np.zeros((0, self._width))
-        self._overflow_rows = 0
+        # These take no place under the limit. A publisher's own `__overflow__` does.
+        self._overflow: set[str] = set()
         self._clusters: set[str] | None = None
 
     def __len__(self) -> int:
@@ -165,13 +167,14 @@ class SumStage:
         )
 
     def _admit(self, series: str) -> tuple[int, bool]:
-        over = series not in self._rows and len(self) - self._overflow_rows >= self.metric.max_series
+        over = series not in self._rows and len(self) - len(self._overflow) >= self.metric.max_series
         if over and self.metric.type == "gauge":
             return LEFT_OUT, True
         name = self._overflow_of(series) if over else series
         if name not in self._rows:
             self._rows[name] = len(self)
-            self._overflow_rows += OVERFLOW in name and over
+            if over and OVERFLOW in name:
+                self._overflow.add(name)
             if not over:
                 self._clusters = None
         return self._rows[name], name != series
@@ -199,13 +202,14 @@ class SumStage:
 
     def _load(self, series: list[str], table: Floats) -> None:
         self._rows, self._table = dict(zip(series, range(len(series)), strict=True)), table
-        self._overflow_rows = sum(OVERFLOW in name for name in series)
+        self._overflow &= self._rows.keys()
         self._clusters = None
 
     def save(self) -> SavedSums:
-        return SavedSums(list(self._rows), packed(self._table[: len(self)], FLOAT))
+        return SavedSums(list(self._rows), packed(self._table[: len(self)], FLOAT), sorted(self._overflow))
 
     def restore(self, saved: SavedSums) -> None:
+        self._overflow = set(saved.overflow)
         self._load(saved.series, unpacked(saved.table, FLOAT).astype(np.float64).reshape(-1, self._width))
 
 
