@@ -51,9 +51,9 @@ func (p *Publisher) deliver(running context.Context) {
 		taken := p.waiting
 		p.waiting = nil
 		p.mu.Unlock()
-		for records := range slices.Chunk(taken, recordsAtOnce) {
-			p.send(running, records)
-			clear(records)
+		for pages := range slices.Chunk(taken, recordsAtOnce/pageRecords) {
+			p.send(running, slices.Concat(pages...))
+			clear(pages)
 		}
 	}
 }
@@ -73,6 +73,10 @@ func (p *Publisher) send(running context.Context, records []record) {
 				failures[result.Record] = result.Err
 			}
 		}
+		if len(failures) == 0 {
+			p.account(running, records, nil)
+			return
+		}
 		var done, failed []record
 		var cause error
 		for i, r := range records {
@@ -84,8 +88,6 @@ func (p *Publisher) send(running context.Context, records []record) {
 		}
 		p.account(running, done, nil)
 		switch {
-		case cause == nil:
-			return
 		case !isHopeless(cause):
 			p.note(cause)
 			records = failed

@@ -35,8 +35,10 @@ type Stats struct {
 	Problem   error            // Why Kafka is not taking events at the moment.
 }
 
-// What it takes to hold an event, beyond its JSON.
-const overheadBytes = 100
+const (
+	overheadBytes = 100 // What it takes to hold an event, beyond its JSON.
+	pageRecords   = 200
+)
 
 type record struct{ value, key []byte }
 
@@ -54,7 +56,7 @@ type Publisher struct {
 	stop      context.CancelFunc
 
 	mu                           sync.Mutex // Never held across I/O.
-	waiting                      []record
+	waiting                      [][]record // In pages, so that a backlog is never copied under the lock.
 	bytes                        int
 	closed                       bool
 	accepted, settled, delivered int64
@@ -114,7 +116,11 @@ func (p *Publisher) Publish(event Event) {
 	case p.bytes+r.size() > p.config.BufferBytes:
 		p.drop("buffer_full", 1, p.problem)
 	default:
-		p.waiting = append(p.waiting, r)
+		if pages := len(p.waiting); pages == 0 || len(p.waiting[pages-1]) == pageRecords {
+			p.waiting = append(p.waiting, make([]record, 0, pageRecords))
+		}
+		page := &p.waiting[len(p.waiting)-1]
+		*page = append(*page, r)
 		p.bytes += r.size()
 		p.accepted++
 	}

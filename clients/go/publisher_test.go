@@ -50,6 +50,8 @@ func (v vector) event() Event {
 	return event.Interface().(Event)
 }
 
+func buffered(p *Publisher, index int) record { return p.waiting[index/pageRecords][index%pageRecords] }
+
 func decode(t *testing.T, data []byte) (event map[string]any) {
 	t.Helper()
 	if err := json.Unmarshal(data, &event); err != nil {
@@ -71,7 +73,7 @@ func TestVectors(t *testing.T) {
 			}
 			p, before := newPublisher(Config{Cluster: v.Cluster, Source: v.Source}), seconds(time.Now())
 			p.Publish(v.event())
-			sent := p.waiting[0]
+			sent := buffered(p, 0)
 			event := decode(t, sent.value)
 			if stamp, ok := event["time"].(float64); ok && stamp >= before && stamp <= seconds(time.Now()) {
 				event["time"] = "now"
@@ -95,8 +97,8 @@ func TestAnyTextAndNumberSurviveEncoding(t *testing.T) {
 		if math.IsNaN(number) || math.IsInf(number, 0) {
 			want = nil
 		}
-		if event := decode(t, p.waiting[i].value); event["queue"] != string([]rune(string(text))) || event["value"] != want {
-			t.Fatalf("%q and %v became %s", text, number, p.waiting[i].value)
+		if event := decode(t, buffered(p, i).value); event["queue"] != string([]rune(string(text))) || event["value"] != want {
+			t.Fatalf("%q and %v became %s", text, number, buffered(p, i).value)
 		}
 	}
 }
@@ -116,7 +118,7 @@ func TestWhatCannotBeEncodedIsCountedAndCostsNoNeighbour(t *testing.T) {
 	if stats := p.Stats(); stats.Buffered != int64(len(bad)) || stats.Dropped["invalid"] != int64(len(bad))+1 {
 		t.Errorf("%+v", stats)
 	}
-	for _, r := range p.waiting {
+	for _, r := range p.waiting[0] {
 		if string(r.value) != `{"type":"mesos.offer_received","hostname":"n1"}` {
 			t.Errorf("%s", r.value)
 		}
@@ -138,7 +140,7 @@ func TestAStandbyIsSilent(t *testing.T) {
 		p.Publish(MesosOfferReceived{Hostname: fmt.Sprint(i)})
 		p.SetLeader(leading)
 	}
-	if len(p.waiting) != 1 || decode(t, p.waiting[0].value)["hostname"] != "1" || len(p.Stats().Dropped) > 0 {
+	if p.Stats().Buffered != 1 || decode(t, buffered(p, 0).value)["hostname"] != "1" || len(p.Stats().Dropped) > 0 {
 		t.Errorf("%+v", p.Stats())
 	}
 }
@@ -149,7 +151,7 @@ func TestATimerPublishesTheEventAsItEnds(t *testing.T) {
 	time.Sleep(time.Millisecond)
 	event.Result = "scheduled"
 	done()
-	if sent := decode(t, p.waiting[0].value); sent["result"] != "scheduled" || sent["duration_seconds"].(float64) <= 0 {
+	if sent := decode(t, buffered(p, 0).value); sent["result"] != "scheduled" || sent["duration_seconds"].(float64) <= 0 {
 		t.Error(sent)
 	}
 }

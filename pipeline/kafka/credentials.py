@@ -1,6 +1,7 @@
 """Certificates, passwords and OAuth tokens, read when a connection needs them so that they can rotate."""
 
 import base64
+import logging
 import ssl
 import time
 from collections.abc import Callable
@@ -152,3 +153,11 @@ class _OAuthAuthenticator(conn.OAuthAuthenticator):  # type: ignore[misc]
 
 # aiokafka has no other way to choose the authenticator. Other token providers see no change.
 conn.OAuthAuthenticator = _OAuthAuthenticator
+
+
+def _holds_no_secret(record: logging.LogRecord) -> bool:
+    return not any(type(argument).__name__.startswith("SaslAuthenticate") for argument in record.args or ())
+
+
+# A publisher's host may log at debug level, where aiokafka prints passwords and tokens.
+conn.log.addFilter(_holds_no_secret)

@@ -26,6 +26,7 @@ from pipeline.service.replica import Replica
 from pipeline.web.auth import require_token
 
 BODY_BYTES = 8 << 20
+BODY_SECONDS = 60.0
 KAFKA_SECONDS = 15.0
 # How many of the largest bodies may be held at once, which matters while Kafka is away.
 BODIES_HELD = 8
@@ -124,11 +125,14 @@ class Ingest:
             raise too_large
         body = bytearray()
         try:
-            async for chunk in request.content.iter_any():
-                body += chunk
-                if len(body) > self._body_bytes:
-                    raise too_large
-                hold(len(chunk))
+            async with asyncio.timeout(BODY_SECONDS):
+                async for chunk in request.content.iter_any():
+                    body += chunk
+                    if len(body) > self._body_bytes:
+                        raise too_large
+                    hold(len(chunk))
+        except TimeoutError:
+            raise Refusal(408, f"the body took over {BODY_SECONDS:g} s to arrive") from None
         except (ConnectionError, web.RequestPayloadError):
             raise Refusal(400, "the body is cut off") from None
         data = bytes(body)

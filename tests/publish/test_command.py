@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 from base64 import b64encode
+from random import Random
 
 import pytest
 from hypothesis import given
@@ -16,7 +17,8 @@ from pipeline.publish.routing import record_key
 from pipeline.publish.written import key_of
 from tests.support.processes import SCHEDMETRICS, eventually, free_port, run, spawn
 from tests.support.publishers import records
-from tests.support.topics import create_topic
+from tests.support.service import Replica, outcome, samples
+from tests.support.topics import create_topic, unique
 
 EVENTS = [{"type": "mesos.offer_received", "hostname": f"n{number}é"} for number in range(3)]
 LINES = "".join(json.dumps(event) + "\n" for event in EVENTS)
@@ -62,6 +64,42 @@ def test_bad_lines_are_named_and_cost_no_neighbour(kafka, tmp_path):
         f"5 events published to {topic}, 4 left out",
     ]
     assert published(kafka, topic) == EVENTS[:1] * 5
+
+
+def test_totals_equal_those_of_replay(kafka, tmp_path):
+    """Repeats, readings with no time, and a team's own gauges all depend on order within a partition."""
+    (tmp_path / "rules.yaml").write_text(
+        "fields: {id: uid}\n"
+        "metrics:\n"
+        "- {name: own_depth, type: gauge, help: h, match: {kind: Depth}, value: depth}\n"
+        "- {name: own_total, type: counter, help: h, match: {kind: Depth}}\n"
+        "- {name: last, type: gauge, help: h, match: {type: scheduler.preemption_victims}, value: victims}\n"
+    )
+    random, events = Random(1), []
+    for number in range(6000):
+        queue = {"queue": f"root.q{random.randrange(5)}"}
+        offer = {"type": "mesos.offer_received", "id": random.choice([int, str])(random.randrange(3000))}
+        data = {"cluster": random.choice("ab"), "hostname": "n1"}
+        events += [
+            offer | random.choice([data, {"specversion": "1.0", "data": data}]),
+            {"type": "yunikorn.queue_max_running_apps", "value": number} | queue,
+            {"type": "yunikorn.queue_removed" if random.random() < 0.2 else "other"} | queue,
+            {"type": "scheduler.preemption_victims", "victims": number},
+            {"kind": "Depth", "depth": number, "uid": random.randrange(5000)},
+        ]
+    file, rules, topic = (
+        tmp_path / "events.jsonl",
+        ["--rules", tmp_path / "rules.yaml"],
+        create_topic(kafka, 8),
+    )
+    file.write_text("\n".join(map(json.dumps, events)))
+    with Replica(kafka, topic, unique("group"), tmp_path, *rules) as service:
+        assert run("publish", file, "--bootstrap-servers", kafka, "--topic", topic).returncode == 0
+        replayed = samples(run("replay", file, *rules).stdout)
+        served = service.totals_at(len(events))
+    assert outcome(replayed, "duplicate") > 1000
+    assert {series: value for series, value in served.items() if "last_event" not in series} == replayed
+    assert len({record.partition() for record in records(kafka, topic)}) == 8
 
 
 def test_with_no_broker_it_gives_up_and_says_why():

@@ -172,6 +172,10 @@ async def test_it_is_off_without_a_token(tmp_path):
 
 
 async def test_with_kafka_away_it_answers_503_and_holds_little(monkeypatch):
+    async def stalled():
+        yield b"{"
+        await asyncio.sleep(60)
+
     monkeypatch.setattr(ingest, "KAFKA_SECONDS", 2)
     rules, app, body = load_rules(), aiohttp.web.Application(), lines([offer("n1")])
     async with EventProducer(KafkaSettings(f"127.0.0.1:{free_port()}"), "events") as producer:
@@ -180,5 +184,7 @@ async def test_with_kafka_away_it_answers_503_and_holds_little(monkeypatch):
             url = f"http://127.0.0.1:{port}"
             answers = await asyncio.gather(*(post(url, body) for _ in range(10)))
             assert (await post(url, body + b" "))[0] == 413
+            monkeypatch.setattr(ingest, "BODY_SECONDS", 0.1)
+            assert (await post(url, stalled()))[0] == 408
     causes = Counter((status, answer["error"].split()[-1]) for status, answer in answers)
     assert causes == {(503, "refused"): ingest.BODIES_HELD, (503, "published"): 2}

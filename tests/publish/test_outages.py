@@ -11,6 +11,7 @@ from pipeline.kafka.settings import KafkaSettings
 from tests.support.lossy import LossyBroker
 from tests.support.processes import eventually
 from tests.support.publishers import LANGUAGES, Exercise, assert_exercised, records
+from tests.support.service import Replica, outcome
 from tests.support.topics import create_topic
 
 
@@ -37,9 +38,10 @@ async def test_a_send_that_gave_up_neither_comes_back_nor_swallows_the_next(brok
     assert found == [b"first", b"written, but never confirmed", b"last"]
 
 
-def test_both_publishers_are_exact_through_lost_answers_and_a_killed_broker(broker):
-    topics = {language: create_topic(broker.address, 4) for language in LANGUAGES}
+def test_both_publishers_are_exact_through_lost_answers_and_a_killed_broker(broker, tmp_path):
+    topics = {language: create_topic(broker.address, 4, name=f"from-{language}") for language in LANGUAGES}
     with ExitStack() as stack:
+        service = stack.enter_context(Replica(broker.address, "from-*", "group", tmp_path))
         programs = {}
         for language, topic in topics.items():
             variables = {"SCHEDMETRICS_BOOTSTRAP_SERVERS": broker.relayed, "SCHEDMETRICS_TOPIC": topic}
@@ -63,5 +65,11 @@ def test_both_publishers_are_exact_through_lost_answers_and_a_killed_broker(brok
         each("publish", 10_000)
         for stats in each("flush", 120):
             assert (stats["delivered"], stats["dropped"], stats["problem"] or None) == (80_000, {}, None)
-    for topic in topics.values():
+        totals = service.totals_at(160_000)
+    assert outcome(totals, "counted") == 160_000
+    for language, topic in topics.items():
+        labels = f'cluster="{language}"'
+        assert totals[f"scheduler_pod_scheduling_attempts_count{{{labels}}}"] == 40_000
+        assert totals[f"scheduler_pod_scheduling_attempts_sum{{{labels}}}"] == sum(range(40_001))
+        assert totals[f'scheduler_pending_pods{{{labels},queue="active"}}'] == 40_000
         assert_exercised(broker.address, topic, 40_000)

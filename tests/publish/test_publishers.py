@@ -10,7 +10,7 @@ import pytest
 from clients import generate
 from pipeline.publish import Publisher
 from pipeline.rules.load import load_rules
-from tests.support.processes import ROOT, left_out
+from tests.support.processes import ROOT, left_out, run
 from tests.support.publishers import GO_MODULE, LANGUAGES, Exercise, assert_exercised, go, records
 from tests.support.topics import create_topic
 
@@ -52,6 +52,12 @@ def test_python_matches_the_vectors(kafka):
 
     sent = [canonical(json.loads(r.value()), r.key() and r.key().decode()) for r in records(kafka, topic)]
     assert sorted(sent) == sorted(canonical(case["event"], case["key"]) for case in cases)
+
+
+def test_the_service_counts_every_generated_vector():
+    events = [case["event"] | {"time": 1} for case in vectors("generated.jsonl")]
+    done = run("replay", "-", stdin="\n".join(map(json.dumps, events)))
+    assert f"{len(events)} events: {len(events)} counted" in done.stderr
 
 
 def identity(case):

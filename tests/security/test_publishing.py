@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from pipeline.publish import Publisher
 from tests.support.processes import eventually, run
 from tests.support.publishers import LANGUAGES, Exercise, assert_exercised, records
 from tests.support.secured import PASSWORD, token
@@ -36,6 +37,17 @@ def test_each_way_in(secured, topic, tokens, way):
             program.do("publish", 1)
             assert program.do("flush", 60)["delivered"] == 2
     assert len(records(secured.address, topic)) == 5
+
+
+def test_a_program_that_logs_everything_logs_no_secret(secured, topic, monkeypatch, caplog):
+    caplog.set_level("DEBUG", "aiokafka")
+    for name, value in secured.way_in("PLAIN").items():
+        monkeypatch.setenv(name, value)
+    with Publisher(topic=topic) as events:
+        events.send({})
+        assert events.flush(60)
+    assert "SaslHandShakeRequest" in caplog.text
+    assert "w0rd" not in caplog.text
 
 
 def refusals(secured, tokens):
