@@ -54,7 +54,7 @@ def judge(rates):
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(CONTENDERS)), metavar="[NAMES]...")
-@targets.length_options(seconds=5)
+@targets.length_options(seconds=4.7)
 @click.option("--kill/--no-kill", default=True, help="Whether to do the SIGKILL runs.")
 @click.option("--chart", type=Path, default=ROOT / "docs/benchmarks.svg", help="Where the chart goes.")
 @click.option("--build-only", is_flag=True, help="Build the peers and stop.")

@@ -9,7 +9,7 @@ from benchmarks.workloads import MAIN
 
 
 @click.command(help=__doc__)
-@targets.length_options(seconds=3)
+@targets.length_options(seconds=2.6)
 def main(runs, seconds):
     results = []
     with machine.kafka() as address:

@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-WIDTH, TOP, ROW, LEFT, LONGEST_BAR = 760, 68, 32, 200, 460
+WIDTH, TOP, ROW, LEFT, LONGEST_BAR = 760, 68, 32, 220, 440
 
 
 def bar_chart(title, subtitle, bars, marked):

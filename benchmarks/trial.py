@@ -13,6 +13,7 @@ last busy before that scrape, so that it is not rounded up to whole seconds. A b
 repeated as often as keeps this contender busy for the seconds asked for.
 """
 
+import contextlib
 import gzip
 import itertools
 import signal
@@ -84,7 +85,10 @@ class Trial:
 
     def __enter__(self):
         self.start()
-        eventually(self.scrape, timeout=RESTART_SECONDS)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.push(self)
+            eventually(self.scrape, timeout=RESTART_SECONDS)
+            on_failure.pop_all()
         return self
 
     def __exit__(self, *_):

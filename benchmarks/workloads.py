@@ -20,6 +20,8 @@ ROUND = "@@:@@"
 
 
 def stamped(data, round_):
+    if round_ >= 24 * 60:
+        raise ValueError("A block with ids can be sent 1,440 times at most. Ask for fewer or shorter runs.")
     return data.replace(ROUND.encode(), b"%02d:%02d" % divmod(round_, 60))
 
 
