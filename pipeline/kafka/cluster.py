@@ -4,7 +4,7 @@ aiokafka's consumer can lose records when one partition raises, resets offsets q
 the bootstrap list. Here the caller names every offset and sees every error.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,6 +37,8 @@ class Topic:
     id: str
     # By partition number. None while it has no leader.
     leaders: dict[int, Node | None]
+    # By partition number: the ids of the brokers that hold a copy.
+    replicas: dict[int, list[int]]
 
 
 class Fetched(NamedTuple):
@@ -63,10 +65,10 @@ class Cluster:
     def close(self) -> None:
         self.connections.close()
 
-    async def describe(self, names: Iterable[str] | None) -> dict[str, Topic]:
-        """The topics among `names` (None: all) that exist now."""
+    async def describe(self, names: Iterable[str] | None, among: Collection[Node] = ()) -> dict[str, Topic]:
+        """Those of `names` (None: all) that exist now, as any broker or one `among` these sees them."""
         wanted = None if names is None else sorted(set(names))
-        answer = await self.connections.ask_any(Metadata(wanted), "reach Kafka")
+        answer = await self.connections.ask_any(Metadata(wanted), "reach Kafka", among)
         brokers = self.connections.brokers = {
             number: (host, port) for number, host, port, *_ in answer.brokers
         }
@@ -76,9 +78,8 @@ class Cluster:
             if code not in (0, errors.UnknownTopicOrPartitionError.errno):
                 raise failure_of(code, f"describe topic {name}")
             if partitions:
-                found[name] = Topic(
-                    topic_id, {number: brokers.get(leader) for _, number, leader, *_ in partitions}
-                )
+                leaders = {number: brokers.get(leader) for number, leader, _ in partitions}
+                found[name] = Topic(topic_id, leaders, {number: ids for number, _, ids in partitions})
         self.topics = {n: t for n, t in self.topics.items() if wanted is not None and n not in wanted} | found
         return found
 
@@ -126,6 +127,26 @@ class Cluster:
                         )
                     offsets[Partition(topic, number)] = offset
         return offsets
+
+    async def confirmed_end(self, partition: Partition) -> int:
+        """An end that no write made before this call lies beyond.
+
+        A leader that was paused or cut off answers with an old end until it learns that it was replaced.
+        Its successor commits nothing before the other replicas know, so one of them is asked as a witness.
+        """
+        leader = await self.leader(partition)
+        replicas, brokers = self.topics[partition.topic].replicas[partition.number], self.connections.brokers
+        witnesses = {brokers[number] for number in replicas if number in brokers} - {leader}
+        end = (await self.offsets([partition], LATEST, committed=False))[partition]
+        if len(replicas) > 1:
+            try:
+                topic = (await self.describe([partition.topic], witnesses)).get(partition.topic)
+            except Unavailable:
+                self.topics.pop(partition.topic, None)
+                raise
+            if topic is None or topic.leaders.get(partition.number) != leader:
+                raise Unavailable(f"partition {partition} is changing its leader")
+        return end
 
     async def fetch(
         self,

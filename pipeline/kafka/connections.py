@@ -1,7 +1,9 @@
 """Connections to brokers, made when needed and dropped at the first failure. Every call has a deadline."""
 
 import asyncio
+import random
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
 from aiokafka import errors
@@ -30,31 +32,42 @@ class Connections:
 
     async def ask(self, node: Node, request: Any, doing: str) -> Any:
         """Raises Unavailable or Refused. `doing` completes "cannot ...", as in "read topic x"."""
+        connection = None
         try:
             async with asyncio.timeout(self.timeout):
-                return await (await self._connection(node)).send(request)
+                connection = await self._connection(node)
+                return await connection.send(request)
         except (errors.IncompatibleBrokerVersion, NotImplementedError):
             raise Unsupported(f"cannot {doing}: the broker does not support it") from None
-        except CLIENT_ERRORS as error:
-            if node in self._open:
-                self._open.pop(node).close()
+        except (*CLIENT_ERRORS, asyncio.CancelledError) as error:
+            # Also when cancelled, or callers with shorter deadlines would use a dead connection for ever.
+            if connection:
+                connection.close()
+            if isinstance(error, asyncio.CancelledError):
+                raise
             raise explain(error, f"{doing} at {node[0]}:{node[1]}") from error
 
-    async def ask_any(self, request: Any, doing: str) -> Any:
-        """Tries open connections, then the bootstrap list, since every broker may have a new address."""
-        connected = [node for node, connection in self._open.items() if connection.connected()]
+    async def ask_any(self, request: Any, doing: str, among: Collection[Node] = ()) -> Any:
+        """Tries open connections first, and always the bootstrap list: every broker may have moved."""
         bootstrap = [(host, port) for host, port, _ in collect_hosts(self.kafka.bootstrap_servers)]
+        nodes = list(among or {*bootstrap, *self.brokers.values()})
+        random.shuffle(nodes)
+        nodes.sort(key=lambda node: (not self._is_open(node), node not in bootstrap))
         failures = []
-        for node in dict.fromkeys([*connected, *bootstrap, *self.brokers.values()]):
+        for node in nodes:
             try:
                 return await self.ask(node, request, doing)
             except Unavailable as failure:
                 failures.append(failure)
         raise failures[0]
 
+    def _is_open(self, node: Node) -> bool:
+        return node in self._open and bool(self._open[node].connected())
+
     async def _connection(self, node: Node) -> Any:
         async with self._opening[node]:
-            if node not in self._open or not self._open[node].connected():
+            if not self._is_open(node):
+                self._open.pop(node, None)
                 self._open[node] = await create_conn(*node, client_id="schedmetrics", **self.kafka.options())
             return self._open[node]
 

@@ -10,7 +10,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from pipeline.errors import Failure
 from pipeline.events.records import Partition
 from pipeline.kafka.batches import read_records
-from pipeline.kafka.cluster import EARLIEST, LATEST, Cluster
+from pipeline.kafka.cluster import EARLIEST, Cluster
 from pipeline.kafka.connections import Connections, Unsupported, failure_of
 from pipeline.kafka.errors import Refused, Unavailable
 from pipeline.kafka.settings import KafkaSettings
@@ -44,10 +44,10 @@ class LedgerTopic:
         self._partition = Partition(self.name, 0)
         # Scrapes ask for the end through the cluster's own connections, which no read or write holds up.
         self._cluster = Cluster(kafka)
-        self._reads, self._writes = Connections(kafka), Connections(kafka)
+        self._reads, self._writes, self._chores = Connections(kafka), Connections(kafka), Connections(kafka)
 
     def close(self) -> None:
-        for client in (self._cluster, self._reads, self._writes):
+        for client in (self._cluster, self._reads, self._writes, self._chores):
             client.close()
 
     async def exists(self) -> bool:
@@ -78,6 +78,9 @@ class LedgerTopic:
         wrong = {name: value for name, value in REQUIRED.items() if settings.get(name, value) != value}
         if int(settings.get("max.message.bytes", MESSAGE_BYTES)) < MESSAGE_BYTES:
             wrong["max.message.bytes"] = str(MESSAGE_BYTES)
+        topic = self._cluster.topics.get(self.name)
+        if topic and len(topic.replicas[0]) >= 3 and settings.get("min.insync.replicas") == "1":
+            wrong["min.insync.replicas"] = "2"
         if wrong:
             found = ", ".join(f"{name}={settings[name]}" for name in wrong)
             changes = ",".join(f"{name}={value}" for name, value in wrong.items())
@@ -104,7 +107,7 @@ class LedgerTopic:
             )
             _, code, *detail = (await connections.ask(node, request, doing)).topic_errors[0]
             if code in (0, errors.TopicAlreadyExistsError.errno):
-                log.info("created the ledger topic %s", self.name)
+                log.info("created the ledger topic %s, with a replication factor of %d", self.name, replicas)
                 return
             if errors.for_code(code).retriable:
                 raise failure_of(code, doing)
@@ -122,7 +125,7 @@ class LedgerTopic:
         return (await self._cluster.offsets([self._partition], EARLIEST))[self._partition]
 
     async def end(self) -> int:
-        return (await self._cluster.offsets([self._partition], LATEST, committed=False))[self._partition]
+        return await self._cluster.confirmed_end(self._partition)
 
     async def append(self, value: bytes) -> int:
         return await self._cluster.append(self._writes, self._partition, value)
@@ -154,6 +157,6 @@ class LedgerTopic:
             return  # It keeps only the last few megabytes by itself.
         request = DeleteRecordsRequest([(self.name, [(0, offset)])], 8000)
         doing = f"delete old records of topic {self.name}"
-        answer = await self._cluster.ask_leader(self._partition, request, doing, self._writes)
+        answer = await self._cluster.ask_leader(self._partition, request, doing, self._chores)
         if code := answer.topics[0][1][0][2]:
             raise failure_of(code, doing)

@@ -1,14 +1,13 @@
 """Membership of the consumer group. It only shares out the partitions: nothing is read through it."""
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 
 from pipeline.events.records import Partition
-from pipeline.kafka.errors import CLIENT_ERRORS, explain
+from pipeline.kafka.errors import CLIENT_ERRORS, Unavailable, explain
 from pipeline.kafka.settings import KafkaSettings
 
 SESSION_MS = 7000
@@ -19,19 +18,22 @@ NEVER_MS = 2**31 - 1
 
 
 class Member(ConsumerRebalanceListener):  # type: ignore[misc]
-    """`assigned` is None during a rebalance. For new partitions, make a new member."""
+    """`topics` gives their numbers of partitions; for others, make a new member.
+
+    `assigned` is None during a rebalance, and another object after each.
+    """
 
     def __init__(
         self,
         kafka: KafkaSettings,
         group: str,
-        topics: Collection[str],
+        topics: Mapping[str, int],
         name: str,
         changed: Callable[[], None],
     ) -> None:
         self.assigned: frozenset[Partition] | None = None
         self._doing = f"join consumer group {group}"
-        self._changed = changed
+        self._topics, self._changed = topics, changed
         try:
             options = kafka.options()
         except CLIENT_ERRORS as error:
@@ -64,9 +66,13 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def join(self) -> None:
         try:
-            await asyncio.wait_for(self._consumer.start(), 3 * CALL_SECONDS)
+            async with asyncio.timeout(3 * CALL_SECONDS):
+                await self._consumer.start()
         except CLIENT_ERRORS as error:
             raise explain(error, self._doing) from error
+        # This member may be the one that shares out the partitions, and it does not look at them again.
+        if any(len(self._consumer.partitions_for_topic(t) or ()) < n for t, n in self._topics.items()):
+            raise Unavailable(f"cannot {self._doing}: a broker does not know all partitions yet")
 
     async def commit(self, offsets: Mapping[Partition, int]) -> None:
         """For lag tools; the offsets are never read. Raises what has gone wrong in the background."""
@@ -84,19 +90,24 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
             raise explain(error, self._doing) from error
 
     async def leave(self) -> None:
-        """aiokafka's `stop` can hang or raise while brokers are away, so it gets a deadline and no say."""
-        stopping = asyncio.ensure_future(self._consumer.stop())
-        stopping.add_done_callback(lambda task: task.cancelled() or task.exception())
-        if (await asyncio.wait([stopping], timeout=LEAVE_SECONDS))[1]:
-            stopping.cancel()
-            with suppress(*CLIENT_ERRORS):
-                await asyncio.wait_for(self._abandon(), LEAVE_SECONDS)
+        """aiokafka's `stop` can hang, or raise even CancelledError, so it gets a deadline and no say."""
+        consumer = self._consumer
+        try:
+            await _attempt(consumer.stop())
+        finally:
+            for name in ("_coordination_task", "_heartbeat_task", "_commit_refresh_task"):
+                if task := getattr(consumer._coordinator, name, None):
+                    task.cancel()
+            await _attempt(
+                consumer._client.close(), *[consumer._fetcher.close()] if consumer._fetcher else []
+            )
 
-    async def _abandon(self) -> None:
-        coordinator, fetcher = self._consumer._coordinator, self._consumer._fetcher
-        for name in ("_coordination_task", "_heartbeat_task", "_commit_refresh_task"):
-            if task := getattr(coordinator, name, None):
-                task.cancel()
-        if fetcher:
-            await fetcher.close()
-        await self._consumer._client.close()
+
+async def _attempt(*calls: Coroutine[Any, Any, None]) -> None:
+    tasks = [asyncio.create_task(call) for call in calls]
+    try:
+        await asyncio.wait(tasks, timeout=LEAVE_SECONDS)
+    finally:
+        for task in tasks:
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            task.cancel()

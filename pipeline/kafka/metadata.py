@@ -67,11 +67,11 @@ class Metadata(Request[MetadataRequest_v1 | MetadataRequest_v4 | _WithIds]):  # 
         return version(self._topics, False) if version is MetadataRequest_v4 else version(self._topics)
 
 
-def topics_in(answer: Any) -> list[tuple[int, str, str, list[Any]]]:
-    """Each topic's error code, name, id (empty before Kafka 2.8) and partitions."""
+def topics_in(answer: Any) -> list[tuple[int, str, str, list[tuple[int, int, list[int]]]]]:
+    """Each topic's error code, name, id (empty before Kafka 2.8) and partitions: number, leader, replicas."""
     if isinstance(answer, _Answer):
         return [
-            (code, name, "" if id_ == NO_ID else id_.hex(), parts)
+            (code, name, "" if id_ == NO_ID else id_.hex(), [(p[1], p[2], p[4]) for p in parts])
             for code, name, id_, _, parts, *_ in answer.topics
         ]
-    return [(code, name, "", parts) for code, name, _, parts in answer.topics]
+    return [(code, name, "", [(p[1], p[2], p[3]) for p in parts]) for code, name, _, parts in answer.topics]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from pipeline.ledger import frames
-from pipeline.ledger.frames import Assembler, Frame, Kind
+from pipeline.ledger.frames import Assembler, Frame, Kind, UnreadableLedger
 from pipeline.ledger.records import Marker, Record
 from pipeline.ledger.totals import Totals
 
@@ -36,6 +36,7 @@ class Fold:
         if frame and frame.kind == Kind.START:
             if frame.at == offset:
                 self.ledger, self.totals, self.bases = frame.ledger, Totals(), [offset]
+                self.snapshot_bytes = 0
             folded = Folded(frame.write, None, frame.at == offset)
         elif frame and frame.ledger != self.ledger:
             self.foreign = offset
@@ -67,21 +68,29 @@ class BaseSearch:
         self._first_offset = first_offset
         self._snapshots = Assembler()
         self._best: tuple[int, bytes, bytes | None] | None = None
+        self._unreadable: UnreadableLedger | None = None
 
     def take(self, offset: int, message: bytes) -> None:
-        frame = frames.parse(message)
+        try:
+            frame = frames.parse(message)
+        except UnreadableLedger as failure:
+            # It does not matter if a start comes after it.
+            self._unreadable = failure
+            return
         if frame is None or (self._best and frame.at <= self._best[0]):
             return
         if frame.kind == Kind.START and frame.at == offset:
             self._best = offset, frame.ledger, None
         elif (
             frame.kind == Kind.SNAPSHOT
-            and frame.at + 1 >= self._first_offset
+            and self._first_offset <= frame.at + 1 <= offset
             and (whole := self._snapshots.add(frame))
         ):
             self._best = frame.at, frame.ledger, whole
 
     def fold(self) -> Fold | None:
+        if self._best is None and self._unreadable:
+            raise self._unreadable
         if self._best is None:
             return None
         at, ledger, snapshot = self._best

@@ -3,7 +3,7 @@
 import struct
 import sys
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -20,6 +20,9 @@ FORMAT = 1
 MAGIC = b"SMLG"
 PART_BYTES = 512 << 10
 HEADER = struct.Struct(">4sBB8s8sqII")
+WAY_OUT = "To count again from the oldest events that Kafka has, run `schedmetrics reset --recount`"
+
+T = TypeVar("T")
 
 _records: msgspec.msgpack.Decoder[Record] = msgspec.msgpack.Decoder(Record)
 _snapshots = msgspec.msgpack.Decoder(Snapshot)
@@ -75,11 +78,18 @@ def parse(message: bytes) -> Frame | None:
 
 
 def decode_record(packed: bytes) -> Record:
-    return _records.decode(zstd.decompress(packed))
+    return _decode(_records, packed)
 
 
 def decode_snapshot(packed: bytes) -> Snapshot:
-    return _snapshots.decode(zstd.decompress(packed))
+    return _decode(_snapshots, packed)
+
+
+def _decode(decoder: msgspec.msgpack.Decoder[T], packed: bytes) -> T:
+    try:
+        return decoder.decode(zstd.decompress(packed))
+    except (zstd.ZstdError, msgspec.DecodeError) as error:
+        raise UnreadableLedger(f"the ledger holds a damaged record ({error}). {WAY_OUT}") from None
 
 
 class Assembler:

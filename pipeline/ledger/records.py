@@ -92,9 +92,10 @@ class Tick(Struct, tag="tick", omit_defaults=True):
 
 
 class CatchUp(Struct, tag="catch-up"):
-    """After a silence: the offsets to reach before totals are served."""
+    """After a silence: the offsets to reach before totals are served. Later ones can only lower them."""
 
     targets: list[tuple[Partition, int]]
+    topic_ids: dict[str, str]
 
 
 class Marker(Struct, tag="marker"):

@@ -28,6 +28,7 @@ class Backlog(Struct):
 
     since: float = 0.0
     targets: dict[Partition, int] | None = None
+    topic_ids: dict[str, str] = {}
 
 
 class State(Struct):
@@ -93,9 +94,7 @@ class Totals:
             case Jump():
                 applied = self._jump(record)
             case CatchUp():
-                applied = state.backlog is not None and state.backlog.targets is None
-                if applied:
-                    state.backlog = Backlog(clock.age, dict(record.targets))
+                applied = self._catch_up(record)
             case Reset():
                 applied = self._reset(record)
             case _:
@@ -111,9 +110,8 @@ class Totals:
             return 0
         if backlog.targets is None:
             return None
-        return sum(
-            max(end - (positions[p].offset if p in positions else 0), 0) for p, end in backlog.targets.items()
-        )
+        read = {p: at.offset for p, at in positions.items() if at.topic_id == backlog.topic_ids.get(p.topic)}
+        return sum(max(end - read.get(partition, 0), 0) for partition, end in backlog.targets.items())
 
     def continues(self, partition: Partition, start: Position) -> bool:
         """The one check that disposes of retried writes, evicted owners and overlapping owners."""
@@ -121,7 +119,10 @@ class Totals:
 
     def _entry(self, entry: Entry) -> bool:
         state = self.state
-        if entry.rules != state.digest or not all(self.continues(s.partition, s.start) for s in entry.spans):
+        # A ledger that was just begun has no rules, and under none every event would pass as unmatched.
+        if not state.digest or entry.rules != state.digest:
+            return False
+        if not all(self.continues(span.partition, span.start) for span in entry.spans):
             return False
         for span in entry.spans:
             state.positions[span.partition] = span.end
@@ -197,8 +198,15 @@ class Totals:
         self.tallies.add(tallies.JUMPS, {jump.cause: 1})
         missed = {"deleted": jump.offset - start.offset, "recreated": jump.offset}.get(jump.cause, 0)
         self.tallies.add(tallies.MISSED, {jump.partition.topic: missed})
-        if jump.cause != "deleted" and (backlog := self.state.backlog) and backlog.targets:
-            backlog.targets.pop(jump.partition, None)
+        return True
+
+    def _catch_up(self, record: CatchUp) -> bool:
+        if (backlog := self.state.backlog) is None:
+            return False
+        ends = dict(record.targets)
+        earlier = ends if backlog.targets is None else backlog.targets
+        backlog.targets = {p: min(end, ends[p]) for p, end in earlier.items() if p in ends}
+        backlog.topic_ids = record.topic_ids
         return True
 
     def _reset(self, reset: Reset) -> bool:

@@ -1,7 +1,6 @@
 """Which partitions are this replica's, as the consumer group shares them out."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable
 
@@ -12,8 +11,6 @@ from pipeline.kafka.membership import Member
 from pipeline.service.ledger import Ledger
 from pipeline.service.retry import Troubles
 from pipeline.service.settings import Settings
-
-log = logging.getLogger(__name__)
 
 LOOK_SECONDS = 2.0
 COMMIT_SECONDS = 5.0
@@ -69,7 +66,8 @@ class Assignment:
             return
         try:
             if self._member is None:
-                self._member = Member(settings.kafka, settings.group, topics, self._name, self._changed)
+                sizes = {name: size for name, (_, size) in layout.items()}
+                self._member = Member(settings.kafka, settings.group, sizes, self._name, self._changed)
                 self._joined, self._settled = (layout, brokers), time.monotonic()
                 await self._member.join()
             await self._commit(self._member)

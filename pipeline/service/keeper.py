@@ -1,7 +1,6 @@
 """A replica's duties to the group: its rules, the catch-up after a silence, the lease and snapshots."""
 
 import asyncio
-import logging
 import time
 
 from pipeline.errors import Failure
@@ -15,10 +14,9 @@ from pipeline.service.ledger import Ledger
 from pipeline.service.retry import Troubles
 from pipeline.service.settings import Settings
 
-log = logging.getLogger(__name__)
-
 TICK_SECONDS = 2.5
 LOOK_SECONDS = 0.5
+REMEASURE_SECONDS = 5.0
 # A snapshot is due when start-up would have to fold this much after the last one.
 SNAPSHOT_BYTES = 2 << 20
 SNAPSHOT_RECORDS = 2000
@@ -70,10 +68,14 @@ class Keeper:
                 ledger.changed.notify()
 
     async def catch_up(self) -> None:
+        """It measures again and again, since a topic that is deleted meanwhile never reaches its target."""
         ledger = self._ledger
         while True:
-            await ledger.changed.until(lambda: ledger.fold and ledger.fold.totals.behind() is None)
+            await ledger.changed.until(lambda: ledger.fold and ledger.fold.totals.state.backlog)
             await ledger.append(await self._troubles.persist("measuring the backlog", self._backlog))
+            await ledger.changed.until(
+                lambda: ledger.fold and ledger.fold.totals.behind() is None, REMEASURE_SECONDS
+            )
 
     async def _backlog(self) -> CatchUp:
         topics = await self._settings.find_topics(self._cluster)
@@ -82,7 +84,8 @@ class Keeper:
             await self._cluster.offsets(partitions, EARLIEST),
             await self._cluster.offsets(partitions, LATEST),
         )
-        return CatchUp([(partition, end) for partition, end in ends.items() if end > starts[partition]])
+        targets = [(partition, end) for partition, end in ends.items() if end > starts[partition]]
+        return CatchUp(targets, {name: topic.id for name, topic in topics.items()})
 
     async def lease(self) -> None:
         ledger = self._ledger

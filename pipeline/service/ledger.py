@@ -41,7 +41,7 @@ async def load(topic: LedgerTopic) -> Fold:
     if fold is None and first > 0:
         raise UnreadableLedger(
             f"topic {topic.name} has lost its start and holds no snapshot, so its totals cannot be rebuilt. "
-            "To count again from the oldest events that Kafka has, run `schedmetrics reset --recount`"
+            + frames.WAY_OUT
         )
     if fold is None:
         raise NoLedger(f"topic {topic.name} holds no ledger")
@@ -105,6 +105,7 @@ class Ledger:
                 "topic %s does not go on from where this replica was; loading it again", self.topic.name
             )
             self.fold = None
+            raise Unavailable("the ledger is being loaded again") from None
         except UnreadableLedger:
             self.fold = None
             raise
@@ -115,6 +116,8 @@ class Ledger:
                 )
                 self.fold = None
             raise
+        finally:
+            self.changed.notify()
 
     async def _open(self) -> Fold:
         await self.topic.ensure()
@@ -140,7 +143,11 @@ class Ledger:
         if (fold := self.fold) is None:
             raise Unavailable(self._troubles.current.get("reading the ledger", "the ledger is being loaded"))
         folded = fold.offset
-        end = await self.topic.end()
+        try:
+            end = await self.topic.end()
+        except Unavailable:
+            # A leader that has moved or a connection that has expired costs no scrape.
+            end = await self.topic.end()
         if end < folded:
             raise Unavailable("the ledger's leader is behind what this replica has read")
         await self.changed.until(lambda: self.fold is not fold or fold.offset >= end)
@@ -185,6 +192,8 @@ class Ledger:
             return
         at, encoded = marker.snapshot
         for part in await _frames(Kind.SNAPSHOT, ledger, os.urandom(8), encoded, at):
+            if self.fold is not fold:
+                return
             await self.topic.append(part)
         if await self.changed.until(lambda: fold.bases[-1] == at, READ_BACK_SECONDS) and self.fold is fold:
             await self.topic.trim(fold.bases[0])

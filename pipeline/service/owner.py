@@ -2,15 +2,16 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from functools import partial
 
 from pipeline.events.records import Partition, Rejection
-from pipeline.kafka.cluster import EARLIEST, LATEST, Cluster, Topic
+from pipeline.kafka.cluster import EARLIEST, Cluster, Topic
 from pipeline.ledger.records import Cause, Jump, Open, Position
 from pipeline.ledger.reducer import Reducer
+from pipeline.ledger.totals import Totals
 from pipeline.service.ledger import Ledger
 from pipeline.service.meters import Meters
 from pipeline.service.reader import Reader
@@ -61,7 +62,7 @@ class Owner:
         mended = await self._troubles.persist(
             "finding where to read from", partial(self._mend, partitions, ())
         )
-        if not mended or (fold := self._ledger.fold) is None:
+        if not mended or (fold := self._ledger.fold) is None or not fold.totals.state.digest:
             await asyncio.sleep(FAILED_PAUSE)
             return
         totals = fold.totals
@@ -69,34 +70,40 @@ class Owner:
             totals, [partition for partition in partitions if partition in totals.state.positions]
         )
         reader = Reader(self._cluster, reducer, self._troubles, self.changed, self._meters.consumed)
+        # A partition that had no leader could not be opened, and is tried again then.
+        reopen = math.inf if len(reducer.positions) == len(partitions) else time.monotonic() + LOOK_SECONDS
 
         def must_end() -> bool:
             # During a rebalance it goes on. If another replica has begun too, the ledger keeps one.
-            return self.stopping or bool(reader.lost) or assigned() not in (None, partitions)
+            # After one it starts again even with the same partitions, since their topic may be another.
+            rebalanced = assigned() is not None and assigned() is not partitions
+            return self.stopping or bool(reader.lost) or rebalanced or time.monotonic() > reopen
 
-        self.reader, reading = reader, asyncio.create_task(reader.run())
-        try:
-            due = 0.0
-            while not reading.done() and self._ledger.fold is fold and fold.totals is totals:
-                await self.changed.until(lambda: reducer.has_work or must_end(), LOOK_SECONDS)
-                await self.changed.until(lambda: reducer.is_full or must_end(), due - time.monotonic())
-                ending, began = must_end(), time.monotonic()
-                if not reducer.follows(totals) or (reducer.has_work and not await self._write(reducer)):
-                    return
-                if ending:
-                    break
-                lag = sum(end - reducer.positions[partition].offset for partition, end in reader.ends.items())
-                due = began + (BEHIND_ENTRY_SECONDS if lag > BEHIND_OFFSETS else ENTRY_SECONDS)
-        finally:
-            self.reader = None
-            reading.cancel()
-            with suppress(asyncio.CancelledError):
-                await asyncio.shield(reading)
+        async with asyncio.TaskGroup() as tasks:
+            self.reader, reading = reader, tasks.create_task(reader.run())
+            try:
+                await self._write_entries(reader, totals, must_end)
+            finally:
+                self.reader = None
+                reading.cancel()
         if reader.lost:
             await self._troubles.persist(
                 "finding where to read from", partial(self._mend, partitions, reader.lost)
             )
             await asyncio.sleep(FAILED_PAUSE)
+
+    async def _write_entries(self, reader: Reader, totals: Totals, must_end: Callable[[], bool]) -> None:
+        reducer, due, ending = reader.reducer, 0.0, False
+        while not ending:
+            await self.changed.until(lambda: reducer.has_work or must_end(), LOOK_SECONDS)
+            await self.changed.until(lambda: reducer.is_full or must_end(), due - time.monotonic())
+            ending, began, fold = must_end(), time.monotonic(), self._ledger.fold
+            if not (fold and fold.totals is totals and reducer.follows(totals)):
+                return
+            if reducer.has_work and not await self._write(reducer):
+                return
+            lag = sum(end - reducer.positions[partition].offset for partition, end in reader.ends.items())
+            due = began + (BEHIND_ENTRY_SECONDS if lag > BEHIND_OFFSETS else ENTRY_SECONDS)
 
     async def _write(self, reducer: Reducer) -> bool:
         entry, rejected = reducer.take_entry(time.time())
@@ -116,9 +123,10 @@ class Owner:
 
     async def _mend(self, partitions: Collection[Partition], lost: Collection[Partition]) -> bool:
         """Gives every partition a position that can be read from. False if the ledger did not take it."""
-        positions = (await self._ledger.loaded()).totals.state.positions
+        # A copy from before the question, so that no answer is older than the position it is held against.
+        positions = dict((await self._ledger.loaded()).totals.state.positions)
         topics = await self._cluster.describe(partition.topic for partition in partitions)
-        present = [p for p in partitions if p.topic in topics and p.number in topics[p.topic].leaders]
+        present = [p for p in partitions if p.topic in topics and topics[p.topic].leaders.get(p.number)]
         new = [partition for partition in present if partition not in positions]
         starts = await self._cluster.offsets(new, EARLIEST)
         opened = [
@@ -148,7 +156,7 @@ class Owner:
                 jump(position.offset, topic.id, "identified") if topic.id and not position.topic_id else None
             )
         first = (await self._cluster.offsets([partition], EARLIEST))[partition]
-        end = (await self._cluster.offsets([partition], LATEST, committed=False))[partition]
+        end = await self._cluster.confirmed_end(partition)
         if _is_another(topic, position) or (position.offset > end and not topic.id):
             return jump(first, topic.id, "recreated")
         if position.offset < first:

@@ -81,7 +81,8 @@ class Replica:
         """Totals no older than any that a replica has shown before this call. Raises Failure."""
         if not (reason := self.withheld()):
             try:
-                totals = (await asyncio.wait_for(self.ledger.current(), CONFIRM_SECONDS)).totals
+                async with asyncio.timeout(CONFIRM_SECONDS):
+                    totals = (await self.ledger.current()).totals
             except TimeoutError:
                 raise Unavailable("cannot confirm that the totals are current: no answer in time") from None
             if not (reason := self.withheld()):
@@ -127,7 +128,7 @@ class Replica:
     async def _consume(self) -> None:
         """Each round has new connections and a new member of the group."""
         while not self._owner.stopping:
-            await self.ledger.changed.until(lambda: self.keeper.is_registered)
+            await self.ledger.changed.until(lambda: self.keeper.is_registered and self._hears_ledger())
             async with asyncio.TaskGroup() as tasks:
                 owning = tasks.create_task(self._owner.run(lambda: self._assignment.partitions))
                 watching, member = (
@@ -139,16 +140,23 @@ class Replica:
                     task.cancel()
             self.cluster.close()
 
+    def _hears_ledger(self) -> bool:
+        return time.monotonic() - self.ledger.heard < max(self.settings.stall_seconds, SILENCE_SECONDS)
+
     async def _until_stalled(self) -> None:
+        """Or until the ledger is out of reach, so that the partitions go to replicas that can count them."""
         since: dict[tuple[Partition, Position], float] = {}
-        while True:
+        while self._hears_ledger():
             await asyncio.sleep(WATCH_SECONDS)
             now, lag = time.monotonic(), self.lag()
             # While Kafka is away nothing can move, and starting again would not help.
             reachable = self.totals and now - self.ledger.heard < LEASE_SECONDS
             positions = self.totals.state.positions if self.totals and reachable else {}
+            owned = self._assignment.partitions
             self.stalled = {
-                p: at for p, at in self.stalled.items() if positions.get(p) == at and lag.get(p) != 0
+                p: at
+                for p, at in self.stalled.items()
+                if positions.get(p) == at and lag.get(p) != 0 and (owned is None or p in owned)
             }
             since = {(p, at): since.get((p, at), now) for p, at in positions.items() if lag.get(p)}
             if stuck := dict(
@@ -158,6 +166,7 @@ class Replica:
                 self.meters.rebuilds.inc()
                 log.error("no progress on %s; building the Kafka client again", ", ".join(map(str, stuck)))
                 return
+        log.warning("leaving the consumer group until the ledger can be reached")
 
     async def _show_progress(self) -> None:
         while True:
