@@ -27,17 +27,21 @@ async def _existing(kafka: KafkaSettings, group: str) -> AsyncIterator[LedgerTop
 async def read_ledger(kafka: KafkaSettings, group: str) -> Fold:
     """The group's totals as of now. It writes nothing. Raises Failure."""
     async with _existing(kafka, group) as topic:
-        while True:
-            # A replica has trimmed the ledger meanwhile, so there is a newer snapshot.
-            with suppress(OutOfRange):
-                return await load(topic)
+        return await _load(topic)
 
 
-async def reset(kafka: KafkaSettings, group: str, fold: Fold, record: Reset) -> bool:
-    """False if another reset came since `fold` was read."""
+async def _load(topic: LedgerTopic) -> Fold:
+    while True:
+        # A replica has trimmed the ledger meanwhile, so there is a newer snapshot.
+        with suppress(OutOfRange):
+            return await load(topic)
+
+
+async def reset(kafka: KafkaSettings, group: str, record: Reset) -> bool:
+    """False if another reset came first."""
     async with _existing(kafka, group) as topic:
         ledger = Ledger(topic, Troubles())
-        ledger.fold = fold
+        ledger.fold = await _load(topic)
         following = asyncio.create_task(ledger.follow())
         try:
             async with asyncio.timeout(WRITE_SECONDS):

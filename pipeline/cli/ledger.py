@@ -1,0 +1,84 @@
+"""`schedmetrics ledger`."""
+
+import asyncio
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import click
+
+from pipeline.cli.kafka_options import kafka_options
+from pipeline.cli.options import group_option, option
+from pipeline.cli.tables import echo_table
+from pipeline.events.records import OUTCOMES
+from pipeline.kafka.ledger_topic import SUFFIX
+from pipeline.kafka.settings import KafkaSettings
+from pipeline.ledger import tallies
+from pipeline.ledger.fold import Fold
+from pipeline.service.admin import read_ledger
+from pipeline.stages.exposition import Writer
+
+
+@click.command("ledger")
+@kafka_options
+@group_option
+@option("--totals", is_flag=True, help="Print the totals as Prometheus text instead.")
+def command(kafka: KafkaSettings, group: str, totals: bool) -> None:
+    """Show what a group's ledger holds: its rules, positions and metrics.
+
+    It only reads, and no replica needs to be running.
+
+    \b
+    Examples:
+      schedmetrics ledger --bootstrap-servers kafka:9092
+      schedmetrics ledger --bootstrap-servers kafka:9092 --group staging --totals
+    """
+    fold = asyncio.run(read_ledger(kafka, group))
+    if totals:
+        sys.stdout.buffer.writelines(Writer().chunks(fold.totals.families()))
+        return
+    echo_table(_summary(group, fold))
+    positions = sorted(fold.totals.state.positions.items())
+    registry = fold.totals.registry
+    metrics = [
+        (
+            name + " (hidden)" * (name in registry.hidden),
+            stage.metric.type,
+            len(stage),
+            stage.metric.max_series,
+        )
+        for stage in registry
+        if len(stage) and (name := stage.metric.name)
+    ]
+    for heading, rows in (
+        (("PARTITION", "NEXT OFFSET", "EVENTS"), [(p, at.offset, at.events) for p, at in positions]),
+        (("METRIC", "TYPE", "SERIES", "LIMIT"), sorted(metrics)),
+    ):
+        if rows:
+            click.echo()
+            echo_table([heading, *rows])
+
+
+def _summary(group: str, fold: Fold) -> Iterator[tuple[str, object]]:
+    totals, state = fold.totals, fold.totals.state
+    yield "Ledger", f"topic {group}{SUFFIX}, id {fold.ledger.hex()}"
+    written = datetime.fromtimestamp(state.clock.now, UTC).isoformat(" ", "seconds")
+    yield "Last record", f"offset {fold.offset - 1:,}" + f", at {written}" * bool(state.clock.now)
+    snapshot = (
+        f"offset {fold.bases[-1]:,}, {fold.snapshot_bytes:,} bytes" if fold.snapshot_bytes else "none yet"
+    )
+    yield "Snapshot", snapshot
+    files = ", ".join(file.name for file in state.rules.files) or "no file"
+    yield "Rules", f"{len(totals.registry.stages)} from {files}; version {state.rule_changes}"
+    yield "Lease", state.holder or "nobody holds it"
+    if (behind := totals.behind()) != 0:
+        yield (
+            "Catching up",
+            "the backlog is not measured yet" if behind is None else f"{behind:,} records to go",
+        )
+    events = totals.tallies[tallies.EVENTS]
+    yield "Events", ", ".join(f"{events.get(outcome, 0):,.0f} {outcome}" for outcome in OUTCOMES)
+    for topic, missed in totals.tallies[tallies.MISSED].items():
+        yield "Missed", f"{missed:,.0f} offsets of {topic} were deleted before they were read"
+    yield "Keys", len(totals.memory)
+    yield "Resets", state.resets
