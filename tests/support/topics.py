@@ -3,7 +3,7 @@
 import json
 import uuid
 
-from confluent_kafka import Producer
+from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from tests.support.processes import eventually
@@ -23,6 +23,19 @@ def create_topic(address, partitions=1, *, name=None, replicas=1, config=None):
     client.create_topics([NewTopic(name, partitions, replicas, config=config or {})])[name].result(60)
     eventually(lambda: len(client.list_topics(timeout=30).topics.get(name, _Absent).partitions) == partitions)
     return name
+
+
+def delete_topic(address, name):
+    client = admin(address)
+    client.delete_topics([name])[name].result(60)
+    eventually(lambda: name not in client.list_topics(timeout=30).topics)
+
+
+def delete_records(address, topic, below):
+    """Of partition 0."""
+    client = admin(address)
+    for future in client.delete_records([TopicPartition(topic, 0, below)]).values():
+        future.result(60)
 
 
 class _Absent:
