@@ -13,7 +13,6 @@ from pipeline.rules.form import conform
 from pipeline.rules.problems import Place, Problem, RuleError
 
 MAX_NODES = 200_000
-MAX_DEPTH = 100
 MERGE = "tag:yaml.org,2002:merge"
 NULL = "tag:yaml.org,2002:null"
 
@@ -27,7 +26,6 @@ class Document:
         self._problems: list[Problem] = []
         self._nodes = 0
         try:
-            self._check_depth(content)
             root = yaml.compose(content, yaml.CSafeLoader)
             data = None if root is None else self._read(root, ())
         except yaml.MarkedYAMLError as error:
@@ -38,7 +36,7 @@ class Document:
             line = content.count(b"\n", 0, error.position) + 1
             raise RuleError(f"{name}:{line}: {error.reason}; save it as UTF-8 text") from None
         except RecursionError:
-            raise RuleError(f"{name}:1: an alias holds itself") from None
+            raise RuleError(f"{name}:1: nested too deep, or an alias holds itself") from None
         data = conform({} if data is None else data, self._problems)
         if self._problems:
             self._problems.sort(key=lambda problem: self.line(problem.place))
@@ -56,14 +54,6 @@ class Document:
 
     def describe(self, problem: Problem, within: Place = ()) -> str:
         return printable(f"{self.where(within + problem.place)}: {problem}")
-
-    def _check_depth(self, content: bytes) -> None:
-        """PyYAML's compiled composer recurses without a limit, until the process dies."""
-        depth = 0
-        for event in yaml.parse(content, yaml.CSafeLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH and event.start_mark:
-                raise RuleError(f"{self.name}:{event.start_mark.line + 1}: nested over {MAX_DEPTH} deep")
 
     def _read(self, node: yaml.Node, place: Place) -> Any:
         self._lines.setdefault(place, node.start_mark.line + 1)
