@@ -9,7 +9,7 @@ from pipeline.kafka.errors import Unavailable
 from pipeline.kafka.producer import EventProducer
 from pipeline.kafka.settings import KafkaSettings
 from tests.support.lossy import LossyBroker
-from tests.support.processes import eventually
+from tests.support.processes import eventually, run
 from tests.support.publishers import LANGUAGES, Exercise, assert_exercised, records
 from tests.support.service import Replica, outcome
 from tests.support.topics import create_topic
@@ -36,6 +36,18 @@ async def test_a_send_that_gave_up_neither_comes_back_nor_swallows_the_next(brok
         await producer.send([b"last"])
     found = [record.value() for record in records(broker.address, topic)]
     assert found == [b"first", b"written, but never confirmed", b"last"]
+
+
+def test_publish_names_the_lines_in_doubt_and_its_retries_wrote_them_once(broker):
+    topic = create_topic(broker.address)
+    broker.losing, broker.lost = True, 0
+    flags = ["--bootstrap-servers", broker.relayed, "--topic", topic, "--timeout", "3s"]
+    done = run("publish", "-", *flags, stdin="\n{}\n{}\n")
+    broker.losing = False
+    assert done.returncode == 1
+    assert "Lines 2 to 3 of stdin may be partly published" in done.stderr
+    assert broker.lost > 1
+    assert len(records(broker.address, topic)) == 2
 
 
 def test_both_publishers_are_exact_through_lost_answers_and_a_killed_broker(broker, tmp_path):
