@@ -78,7 +78,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: No event has come from {{ or $labels.cluster "the unnamed cluster" }} for 20 minutes.
-          action: Check its bridge or publisher. If the cluster is gone for good, drop its series with `schedmetrics reset`.
+          action: Check its bridge or publisher. If the cluster is gone for good, run `schedmetrics reset --label cluster=NAME`.
 
       - alert: SchedmetricsRulesBroken
         expr: schedmetrics_rules_reload_failed == 1

@@ -10,13 +10,11 @@ class JobController:
     def __init__(self, world: World) -> None:
         self._world = world
         world.arrivals(1.2, self._job)
+        # The controller leaves such a Job alone, so it has no syncs.
+        world.every(25.0, lambda: world.job_externally_managed(controller_name="kueue.x-k8s.io/multikueue"))
 
     def _job(self) -> Life:
         world = self._world
-        if world.chance(0.04):
-            # The controller leaves such a Job alone, so it has no syncs.
-            world.job_externally_managed(controller_name="kueue.x-k8s.io/multikueue")
-            return
         mode, to_do = world.pick(NonIndexed=3, Indexed=2), world.random.randint(1, 6)
         failure_rate, failures = 0.7 if world.chance(0.15) else 0.03, 0
         deadline = world.now + (5 if world.chance(0.08) else 600)

@@ -14,24 +14,38 @@ from pipeline.events.unmatched import near_miss
 from pipeline.ledger import tallies
 from pipeline.ledger.totals import State, Totals
 from pipeline.service.replica import Replica
+from pipeline.web.status.backlog import Backlog
 from pipeline.web.status.partitions import Partitions
 from pipeline.web.status.rates import Rates
 
+SAMPLE_SECONDS = 1.0
 CLUSTERS_SHOWN = 50
 REASONS_SHOWN = 20
 
 
 class Overview:
     def __init__(self, replica: Replica) -> None:
-        self.rates, self.partitions = Rates(replica), Partitions(replica)
+        self._rates, self._backlog, self._partitions = Rates(), Backlog(), Partitions(replica)
         self._replica = replica
         self._version = version("schedmetrics")
         # By the rules' digest and the kind of event. Finding one compares it with every rule.
         self._hints: dict[tuple[str, str], str] = {}
 
+    async def watch(self) -> None:
+        """Runs as long as the service, so that a page that opens later has the past too."""
+        try:
+            while True:
+                now, totals = time.monotonic(), self._replica.totals
+                self._backlog.progress(now, totals)
+                withheld = self._replica.withheld()
+                self._rates.add(now, totals.tallies[tallies.EVENTS] if totals and not withheld else None)
+                await asyncio.sleep(SAMPLE_SECONDS)
+        finally:
+            self._partitions.close()
+
     async def read(self) -> dict[str, Any]:
         replica = self._replica
-        shown, partitions = await asyncio.gather(self._totals(), self.partitions.read())
+        shown, partitions = await asyncio.gather(self._totals(), self._partitions.read())
         return shown | {
             "version": self._version,
             "now": time.time(),
@@ -39,7 +53,8 @@ class Overview:
             "group": replica.settings.group,
             "topics": replica.settings.topics,
             "problems": list(dict.fromkeys(self._problems())),
-            "rates": self.rates.history(),
+            "rates": self._rates.history(),
+            "catch_up": self._backlog.progress(time.monotonic(), replica.totals),
             "partitions": partitions,
         }
 
@@ -58,8 +73,7 @@ class Overview:
         try:
             totals = await self._replica.current_totals()
         except Failure as failure:
-            folded = self._replica.totals
-            return {"withheld": str(failure), "behind": folded and folded.behind(), "totals": None}
+            return {"withheld": str(failure), "totals": None}
         clusters = totals.tallies[tallies.LAST_EVENT]
         shown = {
             "outcomes": dict.fromkeys(OUTCOMES, 0) | totals.tallies[tallies.EVENTS],
@@ -70,7 +84,7 @@ class Overview:
             "rejections": _rejections(totals.state.rejections),
             "unmatched": self._unmatched(totals.state),
         }
-        return {"withheld": None, "behind": 0, "totals": shown}
+        return {"withheld": None, "totals": shown}
 
     def _unmatched(self, state: State) -> list[dict[str, Any]]:
         known, keys = self._hints, [(state.digest, kind) for kind in state.unmatched]

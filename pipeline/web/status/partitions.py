@@ -1,6 +1,7 @@
 """Lag and owner of every partition of the group, whichever replica has it."""
 
 import asyncio
+import fnmatch
 import time
 from typing import Any
 
@@ -46,8 +47,9 @@ class Partitions:
             async with asyncio.timeout(ASK_SECONDS):
                 topics = await replica.settings.find_topics(cluster)
                 partitions = [Partition(name, n) for name, topic in topics.items() for n in topic.leaders]
-                if not topics:
-                    problem = f"no topic matches {', '.join(replica.settings.topics)}; waiting for one"
+                for name in replica.settings.topics:
+                    if not fnmatch.filter(topics, name):
+                        problem = f"topic {name} does not exist; waiting for it"
                 lags = await self._lags([p for p in partitions if topics[p.topic].leaders[p.number]])
                 owned = await self._owners()
         except Failure as failure:

@@ -1,30 +1,18 @@
 """The last few minutes of events per second, so that a page has a plot as soon as it opens."""
 
-import asyncio
-import time
 from collections import deque
 
 from pipeline.events.records import OUTCOMES
-from pipeline.ledger import tallies
-from pipeline.service.replica import Replica
 
-SAMPLE_SECONDS = 1.0
 SAMPLES_KEPT = 300
 # Entries come a few times a second, so the count of a single second would jitter.
 SAMPLES_AVERAGED = 4
 
 
 class Rates:
-    def __init__(self, replica: Replica) -> None:
-        self._replica = replica
+    def __init__(self) -> None:
         self._counts: deque[tuple[float, list[float]]] = deque(maxlen=SAMPLES_AVERAGED + 1)
         self._history: deque[tuple[float, list[float] | None]] = deque(maxlen=SAMPLES_KEPT)
-
-    async def run(self) -> None:
-        while True:
-            totals = None if self._replica.withheld() else self._replica.totals
-            self.add(time.monotonic(), totals.tallies[tallies.EVENTS] if totals else None)
-            await asyncio.sleep(SAMPLE_SECONDS)
 
     def add(self, now: float, outcomes: dict[str, float] | None) -> None:
         """Withheld totals (None) and a reset leave a gap, and no spike after it."""

@@ -48,10 +48,10 @@ class Api:
         self._looking = asyncio.Lock()
 
     async def running(self, _app: web.Application) -> AsyncIterator[None]:
-        sampling = asyncio.create_task(self._overview.rates.run())
+        watching = asyncio.create_task(self._overview.watch())
         yield
-        sampling.cancel()
-        self._overview.partitions.close()
+        watching.cancel()
+        await asyncio.wait([watching])
 
     async def overview(self, _request: web.Request) -> web.Response:
         return _json(await self._overview.read() | {"shows_payloads": self._shows_payloads})

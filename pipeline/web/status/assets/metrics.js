@@ -12,7 +12,8 @@ let newestLook = 0;
 const chosen = () => new URLSearchParams(location.hash.slice(1)).get("metric") ?? usual;
 
 export function showMetrics(newFiles) {
-  files = newFiles;
+  const isIdle = (file) => file.metrics.every((metric) => !metric.series);
+  files = newFiles.toSorted((a, b) => isIdle(a) - isIdle(b));
   const fed = files.flatMap((file) => file.metrics).filter((metric) => metric.series);
   usual ??= (fed.find((metric) => metric.type === "histogram") ?? fed[0])?.name ?? null;
   list();

@@ -15,7 +15,6 @@ const LAGGING_RECORDS = 1000;
 const main = document.querySelector("main");
 const sentence = (text) => text[0].toUpperCase() + text.slice(1) + ".";
 const notice = (mood, text) => html("p", { class: `notice ${mood}` }, sentence(text));
-let backlog = null;
 
 function setState(mood, text) {
   $("state").className = `pill ${mood}`;
@@ -24,11 +23,14 @@ function setState(mood, text) {
 }
 
 function showOverview(overview) {
-  const { totals, withheld, behind, partitions, now } = overview;
+  const { totals, withheld, catch_up, partitions } = overview;
   const rates = overview.rates.at(-1)?.[1];
   const rate = rates ? Object.values(rates).reduce((sum, each) => sum + each) : null;
   const problems = [...new Set([...overview.problems, partitions.problem])].filter((text) => text && text !== withheld);
-  if (withheld) setState(behind ? "warn" : "bad", behind ? "Catching up" : "Totals withheld");
+  // A catch-up may be under way while something worse withholds the totals.
+  const waiting = catch_up && withheld?.startsWith("catching up");
+  if (waiting) setState("warn", "Catching up");
+  else if (withheld) setState("bad", "Totals withheld");
   else if (problems.length) setState("warn", "Needs attention");
   else if (partitions.lag > Math.max(LAGGING_RECORDS, LAGGING_SECONDS * rate)) setState("warn", "Lagging");
   else setState("good", "Current");
@@ -36,28 +38,23 @@ function showOverview(overview) {
   const missed = Object.entries(totals?.missed ?? {});
   show(
     $("notices"),
-    withheld && !behind && notice("bad", `the totals are withheld: ${withheld}`),
+    withheld && !waiting && notice("bad", `the totals are withheld: ${withheld}`),
     problems.map((text) => notice("warn", text)),
     missed.map(([topic, count]) => notice("warn", `Kafka deleted ${plural(count, "record")} of ${topic} unread`)),
   );
   show($("about"), `group ${overview.group} · ${overview.topics.join(", ")} · version ${overview.version}`);
   main.classList.toggle("withheld", !totals);
-  showCatchUp(behind, now);
+  $("catch-up").hidden = !catch_up;
+  if (catch_up) showCatchUp(catch_up);
   show($("rate"), rate === null ? "–" : rate < 100 ? rounded(rate) : whole(rate));
   showPartitions(partitions, overview.replica);
   if (totals) showTotals(totals, overview);
   plot($("plot"), overview.rates);
 }
 
-// The service knows only what is left, so progress counts from when this page first saw the backlog.
-function showCatchUp(behind, now) {
-  $("catch-up").hidden = !behind;
-  if (!behind) return void (backlog = null);
-  if (!backlog || behind > backlog.size) backlog = { size: behind, since: now };
-  const read = backlog.size - behind;
-  Object.assign($("progress"), { max: backlog.size, value: read });
-  const left = read ? `, about ${duration((behind / read) * (now - backlog.since))}` : "";
-  show($("catch-up-text"), `${plural(behind, "record")} to go${left}`);
+function showCatchUp({ left, read, seconds_left }) {
+  Object.assign($("progress"), { max: read + left, value: read });
+  show($("catch-up-text"), `${plural(left, "record")} to go`, read > 0 && `, about ${duration(seconds_left)}`);
 }
 
 function showPartitions({ rows, count, lag }, replica) {
@@ -87,7 +84,7 @@ function showTotals(totals, { now, shows_payloads }) {
   const rejection = ({ reason, place, time, count, counted }) => [
     [reason, html("small", { class: "quiet" }, `${place} · ${duration(now - time)} ago`, counted && " · another rule file counted it")],
     whole(count),
-    shows_payloads && html("button", { type: "button", "data-place": place, "data-reason": reason }, "Show event"),
+    shows_payloads && html("button", { type: "button", "data-place": place, "data-reason": reason }, "Show"),
   ];
   const rejections = totals.rejections.map(rejection);
   show($("payload-note"), !shows_payloads && rejections.length > 0 && "set an HTTP token to see the events");
