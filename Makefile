@@ -23,6 +23,10 @@ bench: .venv/installed
 bench-peers: .venv/installed
 	$(BIN)/python -m benchmarks.against_peers
 
+# Needs Java and Maven, for Kafka. It takes about ten minutes.
+chaos: .venv/installed
+	$(BIN)/python -u -m tests.guarantee.chaos
+
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements.txt
