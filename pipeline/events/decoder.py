@@ -62,6 +62,15 @@ class Decoder:
         self._lane = self._lanes[0]
         self._misses: list[tuple[int, Lane]] = []
 
+    def close(self) -> None:
+        """Lets go of what it has remembered. msgspec caches tagged structs, and they lead to all of it."""
+        for shape in (self._other, *self._shapes.values()):
+            shape.close()
+        for signatures in (signatures for route in self.routes.values() for signatures in route.signatures):
+            signatures.memo.forget()
+            signatures.learners.clear()
+        self.routes, self._known, self.clusters = {}, {}, Catalog()
+
     def _shape(self, tag: str | None, taps: list[Tap]) -> Shape:
         kinds = self._kinds if tag is None else []
         shape = Shape(tag, [path for paths in (*kinds, *(tap.paths for tap in taps)) for path in paths])

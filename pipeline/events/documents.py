@@ -14,6 +14,8 @@ UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
 RECORD_BYTES = 8 << 20
 RECORD_EVENTS = 100_000
 RECORD_LINES = 500_000
+# Commas and closing braces. Counting them bounds the memory that it takes to count the events.
+RECORD_JOINTS = 1_000_000
 
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
 _OPENS_LAYOUT = re.compile(rb"\{|\[\s*\{?|\[\s*\{.*\},")
@@ -65,11 +67,14 @@ def split(data: bytes, first_line: int = 1) -> Documents:
 
 def parts_of(record: bytes) -> list[bytes] | None:
     """The events of a record, or None if it is one event as it stands. Raises Crowded."""
-    if len(record) > RECORD_BYTES or record.count(b"\n") + record.count(b"\r") > RECORD_LINES:
+    if b"{" not in record and b"[" not in record:
+        return None
+    lines, joints = (sum(map(record.count, marks)) for marks in (b"\r\n", b",}"))
+    if len(record) > RECORD_BYTES or lines > RECORD_LINES or joints > RECORD_JOINTS:
         with suppress(*UNREADABLE):
             _object.decode(record)
             return None
-        raise Crowded(f"the record is over {RECORD_BYTES:,} bytes or {RECORD_LINES:,} lines")
+        raise Crowded("the record is too large to be split into events")
     events = split(record).values
     if len(events) > RECORD_EVENTS:
         raise Crowded(f"the record holds over {RECORD_EVENTS:,} events")

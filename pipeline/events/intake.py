@@ -1,5 +1,6 @@
 """Gives every event its one outcome, and hands the counted ones on as arrays."""
 
+import weakref
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -69,6 +70,7 @@ class Intake:
 
     def __init__(self, taps: Sequence[Tap], limits: Limits) -> None:
         self._decoder = Decoder(taps, limits)
+        weakref.finalize(self, self._decoder.close)
         self._fed: list[_Fed] = []
         self._cluster_hashes: list[int] = []
 

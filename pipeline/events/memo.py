@@ -34,12 +34,15 @@ class Memo(dict[Any, T]):
             if name in table:
                 return table[name]
         if self.bytes > self._most_bytes:
-            self.clear()
-            self._typed.clear()
-            self.bytes = 0
+            self.forget()
         self.bytes += ENTRY_BYTES + len(str(key))
         result = table[name] = self._work(key)
         return result
+
+    def forget(self) -> None:
+        self.clear()
+        self._typed.clear()
+        self.bytes = 0
 
     def unhashable(self, key: Any) -> T:
         return self[tuple(map(_hashable, key)) if type(key) is tuple else _hashable(key)]

@@ -97,6 +97,9 @@ class Shape:
         ]
         self.take_enveloped = self.function("e, envelope", [*copies, "return e.take()"])
 
+    def close(self) -> None:
+        self._names.clear()
+
     def tagged(self) -> type:
         return msgspec.defstruct("Tagged", [], bases=(self.struct,), tag=self._tag, gc=False)
 

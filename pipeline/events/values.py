@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,7 +51,8 @@ def text_of(value: object) -> str:
 
 def field_text(field: Field, value: object) -> str:
     """With the field's default, and in the letter case of a listed value."""
-    text = text_of(value) or field.default or ""
+    # An accent can be part of its letter or a character of its own, and no one can see which.
+    text = normalize("NFC", text_of(value) or field.default or "")
     if field.listed and text not in field.listed:
         folded = text.casefold()
         return next((listed for listed in field.listed if listed.casefold() == folded), text)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from itertools import product
 from typing import TypeVar
+from unicodedata import normalize
 
 from msgspec import UNSET, UnsetType
 
@@ -24,7 +25,7 @@ def as_list(value: T | list[T]) -> list[T]:
 
 
 def texts(values: spec.Scalar | list[spec.Scalar]) -> tuple[str, ...]:
-    return tuple("" if value is None else str(value).strip() for value in as_list(values))
+    return tuple("" if value is None else normalize("NFC", str(value).strip()) for value in as_list(values))
 
 
 def paths_at(written: spec.Paths, *place: str | int) -> tuple[Path, ...]:

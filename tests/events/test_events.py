@@ -65,6 +65,7 @@ def test_a_record_holds_an_object_an_array_or_lines(record, events):
         (offer(1.0), offer("1")),
         (offer(True), offer("true")),
         (offer(" n1 "), offer()),
+        (offer("cafe\u0301"), offer("caf\u00e9")),
         (offer(cluster=""), offer()),
         (offer(cluster={"name": "someone's own field"}), offer()),
     ],
@@ -90,11 +91,9 @@ def test_a_label_stays_text():
     )
 
 
+NO_DURATIONS = b'NaN "NaN" "inf" 1e999 1e19 9223372036854775809 true -0.1 "fast" "0,25" [1] {} null ""'
 BAD = [
-    *(
-        (with_raw("duration_seconds", text), "duration_seconds")
-        for text in b'NaN "NaN" "inf" 1e999 1e19 9223372036854775809 true -0.1 "fast" "0,25" [1] {} null ""'.split()
-    ),
+    *((with_raw("duration_seconds", text), "duration_seconds") for text in NO_DURATIONS.split()),
     *((with_raw("duration_seconds", b"9" * digits), "duration_seconds") for digits in (400, 5000)),
     *((with_raw("count", text, offer()), "count") for text in (b"-1", b"1.5", b"true", b'"many"', b"1e19")),
     *(

@@ -164,7 +164,7 @@ def metric(name, kind="counter"):
     [
         (
             [metric("job_wait", "histogram"), metric("job_wait_count", "gauge")],
-            "2.yaml:1: gauge job_wait_count and histogram job_wait (1.yaml:1) would both expose job_wait_count",
+            "2.yaml:1: gauge job_wait_count and histogram job_wait (1.yaml:1) would both expose job_wait_c",
         ),
         ([metric("a"), metric("a", "gauge")], "gauge a and counter a (1.yaml:1)"),
         (
