@@ -91,7 +91,7 @@ async def _send(
     producer: EventProducer, values: list[bytes], limits: Limits, timeout: float
 ) -> dict[int, str]:
     """Returns, by index, why each event that was not published was not."""
-    faults, keys = screen(values, limits)[0], {}
+    faults, keys = screen(values, limits), {}
     for index, value in enumerate(values):
         if index not in faults:
             try:

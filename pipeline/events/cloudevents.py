@@ -9,6 +9,8 @@ from pipeline.events.documents import BOM
 from pipeline.events.records import Envelope
 from pipeline.events.shapes import ENVELOPE, members, scalar
 
+HEADERS = (b"ce_type", b"ce_id", b"ce_source", b"ce_time", b"content-type")
+
 Members = dict[str, msgspec.Raw]
 
 
@@ -20,19 +22,28 @@ class Structured(Envelope, kw_only=True, gc=False):
 
 
 def from_headers(headers: Iterable[tuple[str, bytes | None]]) -> Envelope | None:
-    """The envelope of a record in binary mode. Raises UnicodeDecodeError."""
-    named = dict(headers)
-    content_type = named.get("content-type") or named.get("Content-Type") or b""
+    """The envelope of a message in binary mode. Raises UnicodeDecodeError."""
+    named = {name.lower().encode(): value for name, value in headers}
+    return _envelope(*(named.get(name) or b"" for name in HEADERS))
+
+
+def from_header_columns(columns: list[list[bytes]]) -> tuple[dict[int, Envelope], dict[int, str]]:
+    """From each of HEADERS for many records: by index, their envelopes, and why some have none."""
+    envelopes, faults = {}, {}
+    for index, values in enumerate(zip(*columns, strict=True)):
+        try:
+            if envelope := _envelope(*values):
+                envelopes[index] = envelope
+        except UnicodeDecodeError:
+            faults[index] = "a ce_ header is not UTF-8"
+    return envelopes, faults
+
+
+def _envelope(kind: bytes, name: bytes, source: bytes, time: bytes, content_type: bytes) -> Envelope | None:
     # A structured record may repeat its attributes as headers.
-    if not (kind := named.get("ce_type")) or content_type.lower().startswith(b"application/cloudevents"):
+    if not kind or content_type[:23].lower() == b"application/cloudevents":
         return None
-    name, source, time = named.get("ce_id"), named.get("ce_source"), named.get("ce_time")
-    return Envelope(
-        kind.decode(),
-        name.decode() if name else None,
-        source.decode() if source else None,
-        time.decode() if time else None,
-    )
+    return Envelope(kind.decode(), name.decode() or None, source.decode() or None, time.decode() or None)
 
 
 def unwrap(found: Members) -> tuple[Envelope, Members]:

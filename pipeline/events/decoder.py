@@ -1,45 +1,45 @@
-"""From records to the columns of routes. Three fast lanes cover the usual forms; the rest go one by one."""
+"""From records to the columns of routes. Lanes take the usual forms in runs; the rest go one by one."""
 
 import operator
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from pipeline.events import cloudevents
+from pipeline.events.arrays import array_of, grouped
 from pipeline.events.documents import BOM, UNREADABLE, Crowded, parts_of
-from pipeline.events.memo import Catalog, Memo
+from pipeline.events.joined import Joined
+from pipeline.events.lanes import MISS, Lanes
+from pipeline.events.memo import Catalog
 from pipeline.events.records import Envelope, Records
-from pipeline.events.routes import Route, router
+from pipeline.events.routes import Route, Router
 from pipeline.events.screen import screen
 from pipeline.events.shapes import SPECVERSION, Shape, members, scalar
 from pipeline.events.taps import Tap
 from pipeline.events.unmatched import kind_fields
-from pipeline.events.values import BadValue, text_of
 from pipeline.rules.model import Limits
 
-UNREAD = 0
-# A miss costs as much as two events, so this many misses, four events apart or less, change the lane.
-MISSES_TO_CHANGE = 8
+_code = operator.attrgetter("code")
 
-Lane = Callable[[Iterator[bytes]], None]
-_structured = msgspec.json.Decoder(cloudevents.Structured).decode
+
+class Unread:
+    """Holds the place of an event that could not be decoded."""
+
+    code = 0
 
 
 class Decoder:
-    """Each event adds its route's code to `codes`, or UNREAD with a reason in `unread`."""
+    """Events are numbered from 0 as they come. Each ends on a route, or with a reason in `unread`."""
 
     def __init__(self, taps: Sequence[Tap], limits: Limits) -> None:
-        self.codes: list[int] = []
-        self.waiting_bytes = 0
+        self.waiting = 0
         self.unread: dict[int, str] = {}
-        self.routes: dict[int, Route] = {}
         self.clusters: Catalog[str] = Catalog()
         self._limits = limits
-        self._known: dict[tuple[Shape, tuple[Tap, ...]], Route] = {}
+        self._routers: list[Router] = []
 
         untagged = [tap for tap in taps if not tap.tag_condition]
         self._kinds = kind_fields(tap.match for tap in untagged)
@@ -48,60 +48,41 @@ class Decoder:
             for tag in tap.tag_condition.values if tap.tag_condition else ():
                 tagged.setdefault(tag, set(untagged)).add(tap)
         order = {tap: index for index, tap in enumerate(taps)}
-        self._shapes = {
-            tag: self._shape(tag, sorted(own, key=order.__getitem__)) for tag, own in tagged.items()
-        }
-        self._other = self._shape(None, untagged)
-        self._shape_of = Memo(self._find_shape, most_bytes=1 << 20)
-        self._lanes: list[Lane] = [self._untagged_lane, self._enveloped_lane]
-        # One struct alone is no union: it would also take an event that has no tag.
-        if len(self._shapes) > 1:
-            union = reduce(operator.or_, [shape.tagged() for shape in self._shapes.values()])
-            self._decode_tagged: Callable[[bytes], Any] = msgspec.json.Decoder(union).decode
-            self._lanes.insert(0, self._tagged_lane)
-        self._lane = self._lanes[0]
-        self._misses: list[tuple[int, Lane]] = []
+        shapes = {tag: self._shape(tag, sorted(own, key=order.__getitem__)) for tag, own in tagged.items()}
+        self._lanes = Lanes(shapes, self._shape(None, untagged))
+        # What is no object matches nothing, not even a rule that has no conditions.
+        self._no_object = self._shape(None, []).struct()
 
     def close(self) -> None:
-        """Lets go of what it has remembered. msgspec caches tagged structs, and they lead to all of it."""
-        for shape in (self._other, *self._shapes.values()):
-            shape.close()
-        for signatures in (signatures for route in self.routes.values() for signatures in route.signatures):
-            signatures.memo.forget()
-            signatures.learners.clear()
-        self.routes, self._known, self.clusters = {}, {}, Catalog()
+        """Frees what it has remembered now. It is held in cycles, which the collector seldom looks for."""
+        for router in self._routers:
+            router.close()
+        self.clusters = Catalog()
 
     def _shape(self, tag: str | None, taps: list[Tap]) -> Shape:
-        kinds = self._kinds if tag is None else []
-        shape = Shape(tag, [path for paths in (*kinds, *(tap.paths for tap in taps)) for path in paths])
-        shape.struct.take = router(shape, taps, self._route)
+        worded = [*(self._kinds if tag is None else []), *(f.paths for tap in taps for f in tap.worded)]
+        shape = Shape(2 * len(self._routers) + 2, tag, worded, [f.paths for tap in taps for f in tap.columns])
+        self._routers.append(Router(shape, taps, self.clusters, self._kinds))
         return shape
 
-    def _route(self, shape: Shape, taps: tuple[Tap, ...]) -> Route:
-        if (shape, taps) not in self._known:
-            code = len(self.routes) + 1
-            self._known[shape, taps] = self.routes[code] = Route(
-                code, shape, taps, self.clusters, self._kinds
-            )
-        return self._known[shape, taps]
+    @property
+    def routes(self) -> Iterator[Route]:
+        return (route for router in self._routers for route in router.routes.values())
 
-    def _find_shape(self, tag: object) -> Shape:
-        try:
-            return self._shapes.get(text_of(tag), self._other)
-        except BadValue:
-            return self._other
+    def clear(self) -> None:
+        for route in self.routes:
+            route.clear()
+        self.waiting, self.unread = 0, {}
 
-    def feed(self, records: Records) -> dict[int, list[bytes]]:
+    def feed(self, records: Records, values: Joined) -> dict[int, list[bytes]]:
         """Returns, by index, the events of each record that does not hold exactly one."""
-        faults, size = screen(records.values, self._limits)
-        faults |= records.faults
-        self.waiting_bytes += size
+        faults = screen(values, self._limits) | records.faults
         parts: dict[int, list[bytes]] = {}
 
-        def miss(index: int) -> None:
-            value, envelope = records.values[index], records.envelopes.get(index)
+        def miss(index: int, value: bytes) -> None:
+            envelope = records.envelopes.get(index)
             if envelope is None and index not in records.faults:
-                if index not in faults and self._change_lane(value):
+                if index not in faults and self._lanes.try_others(value):
                     return
                 try:
                     events = parts_of(value)
@@ -109,106 +90,77 @@ class Decoder:
                     events, faults[index] = None, str(crowded)
                 if events:
                     parts[index] = events
-                    self._feed_parts(events, screen(events, self._limits)[0] if index in faults else {})
+                    self._feed_parts(events, screen(events, self._limits) if index in faults else {})
                     return
             self._single(value, faults.get(index), envelope)
 
-        self._lane = self._lanes[0]
-        self._run(records.values, faults, records.envelopes, miss)
+        taken = self._lanes.take_joined(values, min([values.braced(), *faults, *records.envelopes]))
+        self._run(values[taken:], taken, faults, records.envelopes, miss)
+        self._sort(self._lanes.events)
+        self._lanes.end_slice()
         return parts
 
     def _feed_parts(self, events: list[bytes], faults: dict[int, str]) -> None:
-        def miss(index: int) -> None:
-            if index in faults or not self._change_lane(events[index]):
-                self._single(events[index], faults.get(index))
+        def miss(index: int, event: bytes) -> None:
+            if index in faults or not self._lanes.try_others(event):
+                self._single(event, faults.get(index))
 
-        self._run(events, faults, {}, miss)
+        self._run(events, 0, faults, {}, miss)
 
     def _run(
         self,
         values: list[bytes],
+        first: int,
         faults: dict[int, str],
         envelopes: dict[int, Envelope],
-        miss: Callable[[int], None],
+        miss: Callable[[int, bytes], None],
     ) -> None:
-        """Runs the lane over the values, and calls `miss` in the place of each that it cannot take."""
-        if faults:
-            values = [b"" if index in faults else value for index, value in enumerate(values)]
-        rest = iter(values)
+        """Runs the lane over values numbered from `first`, and calls `miss` for each that it cannot take."""
+        end = first + len(values)
+        rest = iter(
+            [b"" if i in faults else value for i, value in enumerate(values, first)] if faults else values
+        )
         while left := operator.length_hint(rest):
             try:
                 if envelopes:
-                    self._binary_lane(rest, map(envelopes.get, range(len(values) - left, len(values))))
+                    self._lanes.binary(rest, map(envelopes.get, range(end - left, end)))
                 else:
-                    self._lane(rest)
-            except (*UNREADABLE, TypeError):
-                miss(len(values) - operator.length_hint(rest) - 1)
-
-    def _change_lane(self, value: bytes) -> bool:
-        """Takes the event in another lane if one fits, and moves to that lane if this keeps happening."""
-        for lane in self._lanes:
-            if lane is self._lane:
-                continue
-            try:
-                lane(iter((value,)))
-            except (*UNREADABLE, TypeError):
-                continue
-            self._misses.append((len(self.codes), lane))
-            if len(self._misses) == MISSES_TO_CHANGE:
-                if 0 < len(self.codes) - self._misses[0][0] <= 4 * MISSES_TO_CHANGE:
-                    self._lane = Counter(lane for _, lane in self._misses).most_common(1)[0][0]
-                self._misses.clear()
-            return True
-        return False
-
-    def _tagged_lane(self, values: Iterator[bytes]) -> None:
-        codes = self.codes
-        for event in map(self._decode_tagged, values):
-            codes.append(event.take())
-
-    def _untagged_lane(self, values: Iterator[bytes]) -> None:
-        codes, other, decode, shape_of = self.codes, self._other, self._other.decode, self._shape_of
-        for value in values:
-            event = decode(value)
-            # `type` is the first path of the untagged shape.
-            shape = shape_of[event.f0]
-            codes.append(event.take() if shape is other else shape.decode(value).take())
-
-    def _enveloped_lane(self, values: Iterator[bytes]) -> None:
-        codes, shape_of = self.codes, self._shape_of
-        for envelope in map(_structured, values):
-            shape = shape_of[envelope.type]
-            codes.append(shape.take_enveloped(shape.decode(envelope.data), envelope))
-
-    def _binary_lane(self, values: Iterator[bytes], envelopes: Iterator[Envelope | None]) -> None:
-        codes, shape_of = self.codes, self._shape_of
-        for value, envelope in zip(values, envelopes, strict=False):
-            if envelope is None:
-                self._lane(iter((value,)))
-            else:
-                shape = shape_of[envelope.type]
-                codes.append(shape.take_enveloped(shape.decode(value), envelope))
+                    self._lanes.current(rest)
+            except MISS:
+                index = end - operator.length_hint(rest) - 1
+                miss(index, values[index - first])
 
     def _single(self, value: bytes, fault: str | None, envelope: Envelope | None = None) -> None:
+        events = self._lanes.events
         if fault is None:
             try:
-                self.codes.append(self._take_any(value.removeprefix(BOM).strip() or b"null", envelope))
+                events.append(self._decode_any(value.removeprefix(BOM).strip() or b"null", envelope))
                 return
             except UNREADABLE as error:
                 fault = why_unreadable(value, error)
-        self.unread[len(self.codes)] = fault
-        self.codes.append(UNREAD)
+        self.unread[self.waiting + len(events)] = fault
+        events.append(Unread)
 
-    def _take_any(self, value: bytes, envelope: Envelope | None) -> int:
+    def _decode_any(self, value: bytes, envelope: Envelope | None) -> Any:
         found = members(msgspec.json.decode(value, type=msgspec.Raw))
         if found is None and envelope is None:
-            return self._route(self._other, ()).take(self._other.struct())
+            return self._no_object
         found = found or {}
         if envelope is None and SPECVERSION in found and scalar(found[SPECVERSION]) is not None:
             envelope, found = cloudevents.unwrap(found)
-        tag = envelope.type if envelope else scalar(found["type"]) if "type" in found else None
-        shape = self._shape_of.unhashable(tag)
-        return shape.take_enveloped(shape.fit(found), envelope or Envelope())
+        shape = self._lanes.shape_of(
+            envelope.type if envelope else scalar(found["type"]) if "type" in found else None
+        )
+        return shape.filled(shape.fit(found), envelope or Envelope())
+
+    def _sort(self, events: list[Any]) -> None:
+        """A struct's code is twice its router's number from 1, plus 1 if it is still in its envelope."""
+        rows = np.arange(self.waiting, self.waiting + len(events))
+        self.waiting += len(events)
+        for code, group, group_rows in grouped(array_of("q", list(map(_code, events))), events, rows):
+            if code != Unread.code:
+                router = self._routers[code // 2 - 1]
+                router.take(router.shape.opened(group) if code % 2 else group, group_rows)
 
 
 def why_unreadable(value: bytes, error: Exception) -> str:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.events.values import Hashes, Ints, Mask
+from pipeline.events.arrays import Hashes, Ints, Mask
 
 NEVER = -(2**62)
 

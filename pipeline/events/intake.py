@@ -5,18 +5,21 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
 
+from pipeline.events.arrays import Hashes, Ints, Mask
 from pipeline.events.cloudevents import structured
-from pipeline.events.decoder import UNREAD, Decoder
+from pipeline.events.decoder import Decoder
+from pipeline.events.joined import Joined
 from pipeline.events.reads import Accepted, FileRead, RouteReader
 from pipeline.events.records import Outcome, Partition, Records, Rejection
 from pipeline.events.routes import Route
 from pipeline.events.taps import Tap
 from pipeline.events.unmatched import kind_of
-from pipeline.events.values import Hashes, Ints, Mask, hash_of, mixed
+from pipeline.events.values import hash_of, mixed
 from pipeline.rules.model import Limits
 
 MAX_KINDS = 20
@@ -36,33 +39,38 @@ class Settled:
     newest: dict[str, int] = field(default_factory=dict)
 
 
-@dataclass
 class _Fed:
     """Records whose events wait in the decoder, from `row` on. `place` is in the partition."""
 
-    records: Records
-    parts: dict[int, list[bytes]]
-    row: int
-    place: int
+    def __init__(
+        self, records: Records, text: Joined, parts: dict[int, list[bytes]], row: int, place: int
+    ) -> None:
+        self.partition, self.row, self.place = records.partition, row, place
+        self._offsets, self._envelopes, self._text, self._parts = (
+            records.offsets,
+            records.envelopes,
+            text,
+            parts,
+        )
+        self._sizes = np.ones(len(records.offsets), np.int64)
+        self.timestamps: Ints = np.asarray(records.timestamps, np.int64)
+        if parts:
+            self._sizes[list(parts)] = list(map(len, parts.values()))
+            self.timestamps = np.repeat(self.timestamps, self._sizes)
 
-    def __post_init__(self) -> None:
-        self.sizes = np.ones(len(self.records.values), np.int64)
-        self.sizes[list(self.parts)] = list(map(len, self.parts.values()))
-        self.ends = np.cumsum(self.sizes)
-
-    def timestamps(self) -> Ints:
-        stamps = np.fromiter(self.records.timestamps, np.int64, len(self.sizes))
-        return np.repeat(stamps, self.sizes) if self.parts else stamps
+    @cached_property
+    def _starts(self) -> list[int]:
+        return list((np.cumsum(self._sizes) - self._sizes).tolist())
 
     def rejection(self, row: int, reason: str, counted: bool) -> tuple[Rejection, bytes]:
-        records = self.records
-        index = int(self.ends.searchsorted(row - self.row, "right"))
-        part = row - self.row - int(self.ends[index] - self.sizes[index])
-        value = self.parts[index][part] if index in self.parts else records.values[index]
-        if envelope := records.envelopes.get(index):
+        event = row - self.row
+        index = bisect_right(self._starts, event) - 1 if self._parts else event
+        part = event - self._starts[index] if self._parts else 0
+        value = self._parts[index][part] if index in self._parts else self._text[index]
+        if envelope := self._envelopes.get(index):
             value = structured(envelope, value)
-        origin = (records.partition, records.offsets[index], part)
-        return Rejection(*origin, reason, records.timestamps[index], counted), value
+        origin = (self.partition, self._offsets[index], part)
+        return Rejection(*origin, reason, int(self.timestamps[event]), counted), value
 
 
 class Intake:
@@ -71,44 +79,36 @@ class Intake:
     def __init__(self, taps: Sequence[Tap], limits: Limits) -> None:
         self._decoder = Decoder(taps, limits)
         weakref.finalize(self, self._decoder.close)
+        self.waiting_bytes = 0
         self._fed: list[_Fed] = []
         self._cluster_hashes: list[int] = []
 
     @property
     def waiting(self) -> int:
-        return len(self._decoder.codes)
-
-    @property
-    def waiting_bytes(self) -> int:
-        return self._decoder.waiting_bytes
+        return self._decoder.waiting
 
     @property
     def remembered_bytes(self) -> int:
-        return sum(s.memo.bytes for route in self._decoder.routes.values() for s in route.signatures)
+        return sum(s.memo.bytes for route in self._decoder.routes for s in route.signatures)
 
     def feed(self, records: Records, place: int) -> int:
         """`place` is how many events the partition had before these. Returns how many they hold."""
         row = self.waiting
-        self._fed.append(_Fed(records, self._decoder.feed(records), row, place))
+        text = Joined.of(records.values)
+        self._fed.append(_Fed(records, text, self._decoder.feed(records, text), row, place))
+        self.waiting_bytes += len(text.text)
         return self.waiting - row
 
     def settle(self, repeats: Repeats) -> Settled:
         decoder, settled = self._decoder, Settled()
         if self.waiting:
-            codes = np.fromiter(
-                decoder.codes, np.uint16 if len(decoder.routes) < 1 << 16 else np.int64, self.waiting
-            )
-            timestamps = np.concatenate([fed.timestamps() for fed in self._fed])
-            by_route = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+            timestamps = np.concatenate([fed.timestamps for fed in self._fed])
             reads: list[tuple[Ints, list[FileRead]]] = []
-            for code, rows in enumerate(by_route):
-                if code != UNREAD and len(rows):
-                    route = decoder.routes[code]
-                    if route.lookups:
-                        reads.append((rows, RouteReader(route, rows, timestamps).files()))
-                    else:
-                        _count_unmatched(route, settled)
-                    route.clear()
+            for route in filter(len, decoder.routes):
+                if route.lookups:
+                    reads.append((rows := route.rows, RouteReader(route, rows, timestamps).files()))
+                else:
+                    _count_unmatched(route, settled)
             failed = [(row, reason, False) for row, reason in decoder.unread.items()]
             settled.outcomes["rejected"] += len(failed)
             repeated = self._repeated(reads, repeats)
@@ -122,9 +122,9 @@ class Intake:
             settled.rejections = [
                 self._fed[bisect_right(starts, f[0]) - 1].rejection(*f) for f in sorted(failed)
             ]
-        for waiting in (decoder.codes, decoder.unread, self._fed):
-            waiting.clear()
-        decoder.waiting_bytes = 0
+        decoder.clear()
+        self._fed.clear()
+        self.waiting_bytes = 0
         return settled
 
     def _repeated(self, reads: list[tuple[Ints, list[FileRead]]], repeats: Repeats) -> dict[int, Mask]:
@@ -150,8 +150,8 @@ class Intake:
         places = np.arange(self.waiting) + np.repeat([fed.place - fed.row for fed in self._fed], sizes)
         all_hashes, all_present = (np.stack(arrays) for arrays in zip(*found.values(), strict=True))
         repeated = np.zeros_like(all_present)
-        for partition in {fed.records.partition for fed in self._fed}:
-            own = np.repeat([fed.records.partition == partition for fed in self._fed], sizes)
+        for partition in {fed.partition for fed in self._fed}:
+            own = np.repeat([fed.partition == partition for fed in self._fed], sizes)
             if len((at := np.nonzero(all_present & own))[0]):
                 repeated[at] = repeats(partition, all_hashes[at], places[at[1]])
         return dict(zip(found, repeated, strict=True))

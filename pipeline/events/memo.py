@@ -1,55 +1,55 @@
 """Work that is done once per distinct value, so that per event only a lookup is left."""
 
+import sys
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
 from pipeline.events.values import Container
 
-T = TypeVar("T")
 H = TypeVar("H", bound=Hashable)
 
 # A rough count of the bytes that remembering one combination of values takes, besides its text.
 ENTRY_BYTES = 400
+PLAIN = {str, type(None)}
 
 
-class Memo(dict[Any, T]):
-    """`memo[values]` is `work(values)`, for one JSON value or a tuple of them.
+class Memo:
+    """`tree[a][b]` is `work((a, b))`. Generated code looks there first, and calls `miss` if that raises.
 
-    Looking up an object or an array raises TypeError; `unhashable` takes those.
+    Nested plain dicts are what the interpreter looks up fastest.
     """
 
-    def __init__(self, work: Callable[[Any], T], most_bytes: float = float("inf")) -> None:
-        self._work = work
-        self._most_bytes = most_bytes
-        self._typed: dict[Any, T] = {}
+    def __init__(self, work: Callable[[tuple[object, ...]], int]) -> None:
+        self.tree: dict[object, Any] = {}
         self.bytes = 0
+        self._work = work
+        self._others: dict[tuple[object, ...], int] = {}
 
-    def __missing__(self, key: Any) -> T:
-        values = key if type(key) is tuple else (key,)
-        table: dict[Any, T] = self
-        name = key
-        # To a dict, true is 1 and false is 0, but they are different labels.
-        if 0 in values or 1 in values:
-            table, name = self._typed, (key, *map(type, values))
-            if name in table:
-                return table[name]
-        if self.bytes > self._most_bytes:
-            self.forget()
-        self.bytes += ENTRY_BYTES + len(str(key))
-        result = table[name] = self._work(key)
+    def miss(self, *values: object) -> int:
+        if not PLAIN.issuperset(map(type, values)):
+            values = tuple([Container if type(value) in (dict, list) else value for value in values])
+            # To a dict, true is 1 and false is 0, but they are different labels.
+            if Container in values or 0 in values or 1 in values:
+                key = (*values, *map(type, values))
+                if key not in self._others:
+                    self._others[key] = self._learn(values)
+                return self._others[key]
+        # Interned, they are the very objects that a decoder with a vocabulary hands out.
+        *branches, leaf = values = tuple([sys.intern(v) if type(v) is str else v for v in values])
+        tree = self.tree
+        for branch in branches:
+            tree = tree.setdefault(branch, {})
+        result = tree[leaf] = self._learn(values)
         return result
 
-    def forget(self) -> None:
-        self.clear()
-        self._typed.clear()
+    def _learn(self, values: tuple[object, ...]) -> int:
+        self.bytes += ENTRY_BYTES + len(str(values))
+        return self._work(values)
+
+    def clear(self) -> None:
+        self.tree.clear()
+        self._others.clear()
         self.bytes = 0
-
-    def unhashable(self, key: Any) -> T:
-        return self[tuple(map(_hashable, key)) if type(key) is tuple else _hashable(key)]
-
-
-def _hashable(value: object) -> object:
-    return Container if isinstance(value, dict | list) else value
 
 
 class Catalog(Generic[H]):

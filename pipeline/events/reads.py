@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pipeline.events import values as read
+from pipeline.events.arrays import Floats, Hashes, Ints, Mask, array_of
 from pipeline.events.routes import Lookup, Route, Signatures
 from pipeline.events.shapes import Paths
 from pipeline.events.taps import Tap
-from pipeline.events.values import Floats, Hashes, Ints, Mask
 from pipeline.rules.model import Field, RuleFile
 from pipeline.rules.paths import spell_field
 
@@ -22,7 +22,7 @@ NOT_A_NAME = "is not text or a number"
 
 @dataclass
 class Accepted:
-    """Events that one tap read. Every array has an item per event, in log order."""
+    """Events that one tap read. Every array has an item per event, and `rows` gives their order."""
 
     tap: Tap
     rows: Ints
@@ -73,8 +73,7 @@ class RouteReader:
         self._timestamps = timestamps
         self._count = len(rows)
         self._signatures: dict[Signatures, Ints] = {
-            signatures: np.fromiter(signatures.waiting, np.int64, self._count)
-            for signatures in route.signatures
+            signatures: array_of("q", signatures.waiting) for signatures in route.signatures
         }
         self._converted: dict[tuple[object, Paths], Any] = {}
         self._faults: list[Fault] = []
@@ -158,11 +157,12 @@ class RouteReader:
 
     def _maps(self, value: Field, scale: float) -> Callable[[int], list[float]]:
         # One that is no map was refused along with the labels.
+        column = self._column(value, _objects)
         maps = [
             item if type(item) is dict else {}
-            for item in self._route.column(value.paths) or [None] * self._count
+            for item in ([None] * self._count if column is None else column.tolist())
         ]
-        sizes = np.fromiter(map(len, maps), np.int64, self._count)
+        sizes = array_of("q", list(map(len, maps)))
         ends = np.cumsum(sizes)
         numbers = read.numbers(list(chain.from_iterable(map(dict.values, maps))))
         unreadable = ~(np.abs(numbers) <= read.LARGEST)
@@ -195,15 +195,31 @@ class RouteReader:
         return hashes, present
 
     def _column(self, of: Field, convert: Callable[[list[Any]], T]) -> T | None:
+        """What `convert` makes of the field in every event, or None where no event has it."""
         if (convert, of.paths) not in self._converted:
-            column = self._route.column(of.paths)
-            self._converted[convert, of.paths] = None if column is None else convert(column)
+            values, indexes = self._route.column(of.paths)
+            result: Any = convert(values) if values else None
+            if values and indexes is not None:
+                result = _spread(result, convert([None]), indexes, self._count)
+            self._converted[convert, of.paths] = result
         converted: T | None = self._converted[convert, of.paths]
         return converted
 
     def _fault(self, events: Mask, of: Field, what: str) -> None:
         if events.any():
             self._faults.append(Fault(events, f"{spell_field(of)} {what}", self._metric))
+
+
+def _spread(present: Any, absent: Any, indexes: Ints, count: int) -> Any:
+    if isinstance(present, tuple):
+        return tuple(_spread(*pair, indexes, count) for pair in zip(present, absent, strict=True))
+    everywhere = np.repeat(absent, count)
+    everywhere[indexes] = present
+    return everywhere
+
+
+def _objects(column: list[Any]) -> Any:
+    return np.fromiter(column, object, len(column))
 
 
 def _scaled(numbers: Floats, scale: float) -> Floats:

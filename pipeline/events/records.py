@@ -30,10 +30,10 @@ class Records(Struct):
     """Consecutive records of one partition. `end` is the offset to read next, past any gap."""
 
     partition: Partition
-    values: list[bytes]
+    values: Sequence[bytes]
     offsets: Sequence[int]
     # Milliseconds, as Kafka has them.
-    timestamps: list[int]
+    timestamps: Sequence[int]
     end: int
     # By index: the attributes of CloudEvents in binary mode, and why a record could not be read.
     envelopes: dict[int, Envelope] = {}

@@ -1,36 +1,39 @@
 """Checks that the decoder would skip in fields that no rule reads: size, depth and UTF-8."""
 
+from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
 
+from pipeline.events.joined import Joined
 from pipeline.rules.model import Limits
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STEP = {**dict.fromkeys(b"[{", 1), **dict.fromkeys(b"]}", -1)}
 
 
-def screen(values: list[bytes], limits: Limits) -> tuple[dict[int, str], int]:
-    """The reason, by index, for each value that is past a limit or is not UTF-8; and their size."""
-    joined = b"\n".join(values)
-    sizes = np.fromiter(map(len, values), np.int64, len(values))
-    faults = dict.fromkeys(
-        np.flatnonzero(sizes > limits.event_bytes).tolist(), f"the event is over {limits.event_bytes:,} bytes"
-    )
-    if faults:
-        others, _ = screen([b"" if i in faults else value for i, value in enumerate(values)], limits)
-        return others | faults, len(joined)
+def screen(values: Sequence[bytes], limits: Limits) -> dict[int, str]:
+    """The reason, by index, for each value that is past a limit or is not UTF-8."""
+    joined = Joined.of(values)
+    text, starts, ends = joined.text, joined.starts, joined.ends
+    oversize = np.flatnonzero(ends - starts > limits.event_bytes).tolist()
+    if faults := dict.fromkeys(oversize, f"the event is over {limits.event_bytes:,} bytes"):
+        return screen([b"" if i in faults else value for i, value in enumerate(joined)], limits) | faults
     # `[` and `{` differ in one bit. Only a value with enough of them can be too deep.
-    openers = np.flatnonzero((np.frombuffer(joined, np.uint8) | 32) == ord("{"))
-    counts = np.diff(np.searchsorted(openers, np.cumsum(sizes + 1)), prepend=0)
-    for index in np.flatnonzero(counts > limits.event_depth).tolist():
-        if _depth(values[index]) > limits.event_depth:
-            faults[index] = f"the event is nested over {limits.event_depth} deep"
-    if not joined.isascii() and _bad_byte(joined) is not None:
-        for index, value in enumerate(values):
-            if not value.isascii() and (at := _bad_byte(value)) is not None:
-                faults[index] = f"not UTF-8 (byte {at})"
-    return faults, len(joined)
+    openers = (np.frombuffer(text, np.uint8) | 32) == ord("{")
+    at, run = np.flatnonzero(openers), limits.event_depth
+    if len(
+        crowded := np.flatnonzero(at[run:] - at[: max(len(at) - run, 0)] < (ends - starts).max(initial=0))
+    ):
+        first, last = np.searchsorted(ends, at[crowded]), np.searchsorted(ends, at[crowded + run])
+        for index in np.unique(first[first == last]).tolist():
+            if _depth(joined[index]) > limits.event_depth:
+                faults[index] = f"the event is nested over {limits.event_depth} deep"
+    if not text.isascii() and _bad_byte(text) is not None:
+        for index in range(len(ends)):
+            if (bad := _bad_byte(joined[index])) is not None:
+                faults[index] = f"not UTF-8 (byte {bad})"
+    return faults
 
 
 def _depth(value: bytes) -> int:

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
 
+from pipeline.events.vocabulary import Vocabulary
 from pipeline.rules.model import Path
 
 Paths = tuple[Path, ...]
@@ -80,28 +82,61 @@ class Shape:
     No text from a rule file or an event is ever part of generated code: it is bound to a name.
     """
 
-    def __init__(self, tag: str | None, paths: Iterable[Path]) -> None:
-        self._tag = tag
+    def __init__(self, code: int, tag: str | None, worded: list[Paths], unworded: list[Paths]) -> None:
+        """`worded` are the fields of labels and conditions, which mostly repeat a few words."""
+        self._code, self._tag = code, tag
         self._names: dict[str, Any] = {"dig": dig}
         known = (SPECVERSION,) if tag is None else (SPECVERSION, "type")
-        self._root = _Node((path for path in paths if path[0] not in known), ((SPECVERSION, None, None),))
-        self.struct = self._root.struct
-        self.decode: Callable[[bytes | msgspec.Raw], Any] = msgspec.json.Decoder(self.struct).decode
+        paths = [path for field in (*worded, *unworded) for path in field if path[0] not in known]
+        self._root = root = _Node(paths, ((SPECVERSION, None, None),))
+        self.struct = root.struct
+        self.struct.code = code
+        self.decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(self.struct)
+        self.decode = self.decoder.decode
         # For an event that `decode` refuses: what does not have the expected form is absent.
-        self.fit = self._root.fit
-        enveloped = {
-            k: a for k, a in self._root.attributes.items() if k in ENVELOPE and k not in self._root.children
-        }
-        copies = [
-            f"if envelope.{key} is not None: e.{name} = envelope.{key}" for key, name in enveloped.items()
-        ]
-        self.take_enveloped = self.function("e, envelope", [*copies, "return e.take()"])
+        self.fit = root.fit
+        tangled = [*unworded, *(field for field in worded if len(field) > 1 or len(field[0]) > 1)]
+        excluded = {*ENVELOPE, *(path[0] for field in tangled for path in field)}
+        self.vocabulary = Vocabulary(
+            key for key in root.attributes if tag is not None and key not in excluded
+        )
+        self._tagged: tuple[type, type] | None = None
 
-    def close(self) -> None:
-        self._names.clear()
+    def tagged(self) -> tuple[type, type]:
+        """This shape for a tagged union, bare and in an envelope, with the words that it has heard so far."""
+        if self._tagged is None or self.vocabulary.has_changed:
+            attributes = self._root.attributes
+            fields = [(attributes[key], kind, None) for key, kind in self.vocabulary.types().items()]
+            define = partial(msgspec.defstruct, gc=False)
+            data = define("Data", fields, bases=(self.struct,), rename={a: k for k, a in attributes.items()})
+            outside: list[Any] = [
+                (SPECVERSION, str),
+                ("data", data),
+                *((key, Any, None) for key in ENVELOPE if key != "type"),
+            ]
+            self._tagged = (
+                define("Tagged", [], bases=(data,), tag=self._tag),
+                define("Enveloped", outside, tag=self._tag, namespace={"code": self._code + 1}),
+            )
+        return self._tagged
 
-    def tagged(self) -> type:
-        return msgspec.defstruct("Tagged", [], bases=(self.struct,), tag=self._tag, gc=False)
+    @cached_property
+    def filled(self) -> Callable[[Any, Any], Any]:
+        """Gives an event the attributes of its envelope, and returns it."""
+        return self._function("e, envelope", [*self._copies(), "return e"])
+
+    @cached_property
+    def opened(self) -> Callable[[list[Any]], list[Any]]:
+        """The events in these envelopes, filled."""
+        steps = [f" {step}" for step in ("e = envelope.data", *self._copies(), "events.append(e)")]
+        return self._function(
+            "envelopes", ["events = []", "for envelope in envelopes:", *steps, "return events"]
+        )
+
+    def _copies(self) -> Iterable[str]:
+        for key, name in self._root.attributes.items():
+            if key in ENVELOPE and key not in self._root.children:
+                yield f"if envelope.{key} is not None: e.{name} = envelope.{key}"
 
     def bind(self, value: object) -> str:
         """A name for `value` in this shape's functions."""
@@ -109,10 +144,14 @@ class Shape:
         self._names[name] = value
         return name
 
-    def function(self, parameters: str, lines: list[str]) -> Callable[..., int]:
-        defined: dict[str, Callable[..., int]] = {}
-        exec("\n    ".join([f"def take({parameters}):", *lines]), self._names, defined)
-        return defined["take"]
+    def loop(self, steps: Iterable[str]) -> Callable[[list[Any]], None]:
+        """A function that runs `steps` for each event `e` of a list."""
+        return self._function("events", ["for e in events:", *(f" {step}" for step in steps)])
+
+    def _function(self, parameters: str, lines: list[str]) -> Callable[..., Any]:
+        defined: dict[str, Callable[..., Any]] = {}
+        exec("\n ".join([f"def generated({parameters}):", *lines]), self._names, defined)
+        return defined["generated"]
 
     def expression(self, paths: Paths) -> str:
         """Code for the first of `paths` that the event `e` has."""

@@ -8,7 +8,7 @@ from pipeline.events.memo import Catalog
 from pipeline.events.series import series_of
 from pipeline.events.shapes import Paths
 from pipeline.events.values import BadValue, Container, field_text
-from pipeline.rules.model import CLUSTER, Condition, Feed, Field, Metric, Path, RuleFile
+from pipeline.rules.model import CLUSTER, Condition, Feed, Field, Metric, RuleFile
 from pipeline.rules.paths import spell_field
 from pipeline.rules.quantities import parse_number
 
@@ -65,30 +65,40 @@ class Tap:
         return (*self.match, *(condition for group in self.feed.unless for condition in group))
 
     @cached_property
-    def parts(self) -> frozenset[Part]:
-        """What decides the series."""
-        fields = (self.file.cluster, *(label.field for label in self.feed.labels))
-        names = [MapNames(self.feed.value.paths)] if self.feed.each and self.feed.value else []
-        return frozenset([*(field.paths for field in fields if field.paths), *names])
+    def parts(self) -> tuple[Part, ...]:
+        """What decides the series. Fields with few values come first, which keeps a memo's tree narrow."""
+        labels = sorted((label.field for label in self.feed.labels), key=lambda field: not field.listed)
+        fields: list[Part] = [field.paths for field in (self.file.cluster, *labels) if field.paths]
+        return (*dict.fromkeys(fields), *map(MapNames, self._map_paths))
+
+    @property
+    def _map_paths(self) -> list[Paths]:
+        return [self.feed.value.paths] if self.feed.each and self.feed.value else []
 
     @cached_property
     def timed(self) -> bool:
         return self.feed.role != "add"
 
     @cached_property
-    def columns(self) -> tuple[Field, ...]:
-        """What is read afresh from every event."""
+    def columns(self) -> dict[Field, Field | None]:
+        """What is read afresh from every event, each with the field without which it does not matter."""
         file, feed = self.file, self.feed
-        watching = file.watching_since if feed.key and not self.timed else None
-        time = file.time if self.timed or watching else None
-        fields = (feed.value, feed.key, time, watching, file.id, file.source if file.id else None)
-        return tuple(field for field in fields if field and field.paths)
+        pairs: list[tuple[Field | None, Field | None]] = [(file.source, file.id)] if file.id else []
+        if self.timed:
+            pairs.append((file.time, None))
+        elif feed.key and file.watching_since:
+            pairs += [(file.watching_since, feed.key), (file.time, feed.key)]
+        columns = {**dict(pairs), **dict.fromkeys([feed.value, feed.key, file.id])}
+        return {
+            field: None if lead and lead.default else lead
+            for field, lead in columns.items()
+            if field and field.paths
+        }
 
     @property
-    def paths(self) -> list[Path]:
+    def worded(self) -> list[Field]:
         labels = (label.field for label in self.feed.labels)
-        fields = (self.file.cluster, *labels, *(c.field for c in self.conditions), *self.columns)
-        return [path for field in fields for path in field.paths]
+        return [f for f in (self.file.cluster, *labels, *(c.field for c in self.conditions)) if f.paths]
 
     def cluster(self, values: dict[Part, object]) -> str:
         """Raises Rejected. An object or array there is some team's own field, and no cluster's name."""

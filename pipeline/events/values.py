@@ -1,6 +1,7 @@
 """Values as people write them: labels, numbers, times and names."""
 
 import math
+import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -8,16 +9,11 @@ from typing import Any
 from unicodedata import normalize
 
 import numpy as np
-from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from pipeline.events.arrays import Floats, Hashes, Mask, array_of
 from pipeline.rules.model import Condition, Field
 from pipeline.rules.quantities import parse_number
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Hashes = NDArray[np.uint64]
-Mask = NDArray[np.bool_]
 
 LARGEST = 2.0**63
 # In the year 4821. Much later, and seconds would be taken for milliseconds.
@@ -73,12 +69,12 @@ def holds(condition: Condition, value: object) -> bool:
 
 
 def numbers(column: Sequence[Any]) -> Floats:
-    if set(map(type, column)) <= {float, int, type(None)}:
-        with suppress(OverflowError):
-            read = np.array(column, np.float64)
-            # A whole number just past the limit rounds to it.
-            if not (np.abs(read) == LARGEST).any():
-                return read
+    with suppress(struct.error, OverflowError):
+        read: Floats = array_of("d", column)
+        # Booleans have become 0 and 1, and a whole number just past the limit has rounded to it.
+        could_be_boolean = ((read == 0) | (read == 1)).any() and bool in set(map(type, column))
+        if not (could_be_boolean or (np.abs(read) == LARGEST).any()):
+            return read
     return np.array([value if type(value) is float else _number(value) for value in column], np.float64)
 
 
@@ -126,7 +122,7 @@ def name_hashes(column: Sequence[Any]) -> tuple[Hashes, Mask, Mask]:
                     names[index] = text_of(value)
                 except BadValue:
                     bad[index] = True
-    hashes = np.fromiter(map(xxh3_64_intdigest, map(str.encode, names)), np.uint64, len(names))
+    hashes = array_of("Q", list(map(xxh3_64_intdigest, map(str.encode, names))))
     return hashes, hashes != NO_NAME, bad
 
 

@@ -1,6 +1,7 @@
 """The whole engine with no Kafka: what `replay`, rule tests and the checks on `POST /events` run."""
 
 import time
+from array import array
 
 from pipeline.events.records import Partition, Records, Rejection
 from pipeline.ledger import tallies
@@ -11,7 +12,7 @@ from pipeline.rules.model import RuleSet
 from pipeline.stages.exposition import Writer
 
 PARTITION = Partition("", 0)
-SLICE_RECORDS = 2048
+SLICE_RECORDS = 4096
 
 
 class Local:
@@ -33,7 +34,10 @@ class Local:
         failed = []
         for at in range(0, len(values), SLICE_RECORDS):
             piece = values[at : at + SLICE_RECORDS]
-            offsets, stamps = range(first + at, first + at + len(piece)), [int(self._now * 1000)] * len(piece)
+            offsets, stamps = (
+                range(first + at, first + at + len(piece)),
+                array("q", [int(self._now * 1000)]) * len(piece),
+            )
             end = self._reducer.positions[PARTITION].offset + len(piece)
             self._reducer.feed(Records(PARTITION, piece, offsets, stamps, end), self._now)
             if self._reducer.is_full:

@@ -6,20 +6,20 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec.structs import replace
 
+from pipeline.events.arrays import Hashes, Ints, Mask
 from pipeline.events.ids import IdWindow
 from pipeline.events.intake import MAX_KINDS, Intake
 from pipeline.events.reads import Accepted
 from pipeline.events.records import Partition, Records, Rejection
 from pipeline.events.taps import Tap
-from pipeline.events.values import Hashes, Ints, Mask
 from pipeline.ledger.records import Entry, Ids, Position, Span
 from pipeline.ledger.totals import REJECTIONS_KEPT, Totals
 from pipeline.stages.changes import HASH, PLACE, packed, unpacked
 from pipeline.stages.registry import reduction_for
 
 # Enough events that the cost of an array operation is its items', and few enough to stay in the cache.
-SETTLE_EVENTS = 16_384
-SETTLE_BYTES = 8 << 20
+SETTLE_EVENTS = 65_536
+SETTLE_BYTES = 16 << 20
 ENTRY_EVENTS = 400_000
 REMEMBERED_BYTES = 192 << 20
 REJECTED_BYTES = 16 << 20

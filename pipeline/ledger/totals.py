@@ -9,6 +9,7 @@ from pipeline.events.records import Partition, Rejection
 from pipeline.events.series import labels_of
 from pipeline.ledger import tallies
 from pipeline.ledger.records import CatchUp, Entry, Ids, Jump, Open, Position, Record, Reset, Rules, Tick
+from pipeline.ledger.tallies import Saved as SavedTallies
 from pipeline.rules.model import RuleSet
 from pipeline.stages.changes import PLACE, Clock, unpacked
 from pipeline.stages.exposition import Family
@@ -52,7 +53,7 @@ class Snapshot(Struct):
     state: State
     stages: list[SavedStage]
     memory: SavedMemory
-    tallies: tallies.Saved
+    tallies: SavedTallies
 
 
 class Totals:

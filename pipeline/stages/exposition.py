@@ -8,8 +8,8 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
+from pipeline.events.arrays import Floats, Ints
 from pipeline.events.series import labels_of, series_of
-from pipeline.events.values import Floats, Ints
 from pipeline.rules.model import CLUSTER, Metric
 from pipeline.rules.names import Name
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import numpy as np
 from msgspec import Struct
 
+from pipeline.events.arrays import Floats
 from pipeline.events.memo import Catalog
 from pipeline.events.reads import Accepted
 from pipeline.events.series import labels_of, series_of
 from pipeline.events.taps import Gauged
-from pipeline.events.values import Floats
 from pipeline.rules.model import CLUSTER, Metric
 from pipeline.stages.changes import Clock, Reading, Readings
 from pipeline.stages.memory import Memory

@@ -7,10 +7,11 @@ from itertools import compress, repeat
 import numpy as np
 from msgspec import Struct
 
+from pipeline.events.arrays import Floats, Ints, Mask
 from pipeline.events.memo import Catalog
 from pipeline.events.reads import Accepted
 from pipeline.events.series import labels_of, series_of
-from pipeline.events.values import Floats, Ints, Mask, hash_of, mixed
+from pipeline.events.values import hash_of, mixed
 from pipeline.rules.model import CLUSTER, OVERFLOW, Metric
 from pipeline.stages.changes import FLOAT, HASH, INDEX, Clock, Keyed, Sums, packed, unpacked
 from pipeline.stages.memory import End, Memory

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pipeline.events import lanes, vocabulary
 from pipeline.events.ids import IdWindow
 from pipeline.events.records import Partition, Records
 from pipeline.ledger import frames, reducer
@@ -33,7 +34,9 @@ def through_the_ledger(item, decode):
 @pytest.mark.parametrize("seed", range(100))
 def test_any_split_into_batches_gives_the_reference_totals(seed, monkeypatch):
     chance = random.Random(seed)
-    mess = chance.choice([0.02, 0.15, 0.5])
+    mess = chance.choice([0, 0.02, 0.15, 0.5])
+    monkeypatch.setattr(lanes, "MISSES_TO_LEARN", chance.choice([-1000, 2000]))
+    monkeypatch.setattr(vocabulary, "MAX_WORDS", chance.choice([3, 4096]))
     monkeypatch.setattr(reducer, "SETTLE_EVENTS", chance.choice([1, 30, 10_000]))
     monkeypatch.setattr(reducer, "REMEMBERED_BYTES", chance.choice([60_000, 1 << 30, 1 << 30]))
     totals, reference, writer = Totals(), Reference(NOW, WINDOW), Writer()

@@ -1,14 +1,19 @@
-"""The batch reader leans on aiokafka's internals. Its public `getmany` is the judge, on a real broker."""
+"""The batch reader, with aiokafka's public `getmany` on a real broker as the judge."""
 
 import asyncio
 import os
 
 import pytest
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
+from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
+from hypothesis import given
+from hypothesis import strategies as st
 
+from pipeline.events.cloudevents import from_headers
 from pipeline.events.records import Envelope, Partition
 from pipeline.kafka import batches
-from pipeline.kafka.cluster import LATEST, Cluster
+from pipeline.kafka.cluster import LATEST, Cluster, Fetched
 from pipeline.kafka.errors import Unavailable
 from pipeline.kafka.settings import KafkaSettings
 from tests.support.processes import eventually
@@ -130,6 +135,46 @@ async def test_headers_make_an_envelope_only_in_binary_mode(kafka):
     [[records]] = [slices async for _, slices in fetches(kafka, topic, 0)]
     assert records.envelopes == {2: Envelope("t", "7", "/s")}
     assert records.faults == {4: "a ce_ header is not UTF-8"}
+
+
+@pytest.mark.parametrize(("magic", "codec"), [(0, 0), (1, 0), (1, 1)])
+def test_message_sets_from_before_kafka_0_11(magic, codec):
+    builder = LegacyRecordBatchBuilder(magic, codec, 1 << 20)
+    for offset in range(3):
+        builder.append(offset, 5000, None, b"%d" % offset)
+    data = bytearray(builder.build())
+    if codec:
+        data[:8] = (2).to_bytes(8)  # A broker gives the wrapper the offset of its last message.
+    [records] = batches.read_records(Fetched(Partition("old", 0), 1, None, 3, [], bytes(data + data[:20])))
+    assert (list(records.offsets), list(records.values), records.end) == ([1, 2], [b"1", b"2"], 3)
+
+
+TRICKY = st.lists(
+    st.sampled_from([b"}", b"\0", b"}\0", b"{", b"\n", b"x" * 70, b"y" * 9000]), max_size=4
+).map(b"".join)
+NAMES = st.sampled_from(["ce_type", "CE_ID", "trace", ""])
+RECORD = st.tuples(
+    st.integers(0, 2**42),
+    st.none() | TRICKY,
+    st.none() | TRICKY | TRICKY.map(lambda text: text + b"}"),
+    st.just([]) | st.lists(st.tuples(NAMES, st.none() | TRICKY), max_size=3),
+)
+
+
+@given(st.lists(st.lists(RECORD, min_size=1, max_size=5), min_size=1, max_size=3))
+def test_any_records_come_out_as_they_went_in(groups):
+    data, sent = b"", []
+    for group in groups:
+        builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 1 << 30)
+        for index, fields in enumerate(group):
+            builder.append(index, *fields)
+        data += len(sent).to_bytes(8) + builder.build()[8:]
+        sent += group
+    [records] = batches.read_records(Fetched(Partition("t", 0), 0, None, len(sent), [], data))
+    assert list(records.offsets) == list(range(len(sent)))
+    assert list(records.timestamps) == [time for time, *_ in sent]
+    assert list(records.values) == [value or b"" for _, _, value, _ in sent]
+    assert records.envelopes == {i: e for i, (*_, headers) in enumerate(sent) if (e := from_headers(headers))}
 
 
 async def test_a_damaged_batch_is_an_error_and_a_cut_one_waits_for_the_next_fetch(kafka):
