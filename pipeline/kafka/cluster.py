@@ -17,7 +17,7 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from pipeline.events.records import Partition
 from pipeline.kafka.connections import Connections, Node, failure_of
 from pipeline.kafka.errors import Refused, Unavailable
-from pipeline.kafka.metadata import Metadata, topics_in
+from pipeline.kafka.metadata import Metadata, PartitionInfo, topics_in
 from pipeline.kafka.settings import KafkaSettings
 
 EARLIEST, LATEST = -2, -1
@@ -37,8 +37,7 @@ class Topic:
     id: str
     # By partition number. None while it has no leader.
     leaders: dict[int, Node | None]
-    # By partition number: the ids of the brokers that hold a copy.
-    replicas: dict[int, list[int]]
+    partitions: dict[int, PartitionInfo]
 
 
 class Fetched(NamedTuple):
@@ -78,8 +77,8 @@ class Cluster:
             if code not in (0, errors.UnknownTopicOrPartitionError.errno):
                 raise failure_of(code, f"describe topic {name}")
             if partitions:
-                leaders = {number: brokers.get(leader) for number, leader, _ in partitions}
-                found[name] = Topic(topic_id, leaders, {number: ids for number, _, ids in partitions})
+                leaders = {info.number: brokers.get(info.leader) for info in partitions}
+                found[name] = Topic(topic_id, leaders, {info.number: info for info in partitions})
         self.topics = {n: t for n, t in self.topics.items() if wanted is not None and n not in wanted} | found
         return found
 
@@ -132,13 +131,13 @@ class Cluster:
         """An end that no write made before this call lies beyond.
 
         A leader that was paused or cut off answers with an old end until it learns that it was replaced.
-        Its successor commits nothing before the other replicas know, so one of them is asked as a witness.
+        Its successor commits nothing before the in-sync replicas know, so one of them is a witness.
         """
         leader = await self.leader(partition)
-        replicas, brokers = self.topics[partition.topic].replicas[partition.number], self.connections.brokers
-        witnesses = {brokers[number] for number in replicas if number in brokers} - {leader}
+        info, brokers = self.topics[partition.topic].partitions[partition.number], self.connections.brokers
+        witnesses = {brokers[number] for number in info.in_sync if number in brokers} - {leader}
         end = (await self.offsets([partition], LATEST, committed=False))[partition]
-        if len(replicas) > 1:
+        if len(info.replicas) > 1:
             try:
                 topic = (await self.describe([partition.topic], witnesses)).get(partition.topic)
             except Unavailable:

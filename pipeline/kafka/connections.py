@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
+from typing import Any, ClassVar
 
 from aiokafka import errors
 from aiokafka.conn import collect_hosts, create_conn
@@ -21,6 +21,9 @@ class Unsupported(Refused):
 
 class Connections:
     """A broker answers one connection's requests in order, so a long poll needs `Connections` of its own."""
+
+    # The broker that last let a deadline pass, whoever waited. Others need not wait for it too.
+    _silent: ClassVar[Node | None] = None
 
     def __init__(self, kafka: KafkaSettings, timeout: float = 10.0) -> None:
         self.kafka = kafka
@@ -45,6 +48,8 @@ class Connections:
                 connection.close()
             if isinstance(error, asyncio.CancelledError):
                 raise
+            if isinstance(error, TimeoutError):
+                Connections._silent = node
             raise explain(error, f"{doing} at {node[0]}:{node[1]}") from error
 
     async def ask_any(self, request: Any, doing: str, among: Collection[Node] = ()) -> Any:
@@ -52,7 +57,7 @@ class Connections:
         bootstrap = [(host, port) for host, port, _ in collect_hosts(self.kafka.bootstrap_servers)]
         nodes = list(among or {*bootstrap, *self.brokers.values()})
         random.shuffle(nodes)
-        nodes.sort(key=lambda node: (not self._is_open(node), node not in bootstrap))
+        nodes.sort(key=lambda node: (node == self._silent, not self._is_open(node), node not in bootstrap))
         failures = []
         for node in nodes:
             try:

@@ -79,7 +79,12 @@ class LedgerTopic:
         if int(settings.get("max.message.bytes", MESSAGE_BYTES)) < MESSAGE_BYTES:
             wrong["max.message.bytes"] = str(MESSAGE_BYTES)
         topic = self._cluster.topics.get(self.name)
-        if topic and len(topic.replicas[0]) >= 3 and settings.get("min.insync.replicas") == "1":
+        copies = len(topic.partitions[0].replicas) if topic else 0
+        if 0 < copies < min(3, len(self._cluster.connections.brokers)):
+            log.warning(
+                "topic %s has a replication factor of %d; reassign it to more brokers", self.name, copies
+            )
+        if copies >= 3 and settings.get("min.insync.replicas") == "1":
             wrong["min.insync.replicas"] = "2"
         if wrong:
             found = ", ".join(f"{name}={settings[name]}" for name in wrong)

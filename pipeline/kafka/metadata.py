@@ -1,7 +1,7 @@
 """Metadata with topic ids, which tell a re-created topic from the old one. aiokafka stops short of them."""
 
 from io import BytesIO
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.metadata import MetadataRequest_v1, MetadataRequest_v4
@@ -67,11 +67,22 @@ class Metadata(Request[MetadataRequest_v1 | MetadataRequest_v4 | _WithIds]):  # 
         return version(self._topics, False) if version is MetadataRequest_v4 else version(self._topics)
 
 
-def topics_in(answer: Any) -> list[tuple[int, str, str, list[tuple[int, int, list[int]]]]]:
-    """Each topic's error code, name, id (empty before Kafka 2.8) and partitions: number, leader, replicas."""
+class PartitionInfo(NamedTuple):
+    """Brokers are given by id."""
+
+    number: int
+    leader: int
+    replicas: list[int]
+    in_sync: list[int]
+
+
+def topics_in(answer: Any) -> list[tuple[int, str, str, list[PartitionInfo]]]:
+    """Each topic's error code, name, id (empty before Kafka 2.8) and partitions."""
     if isinstance(answer, _Answer):
         return [
-            (code, name, "" if id_ == NO_ID else id_.hex(), [(p[1], p[2], p[4]) for p in parts])
+            (code, name, "" if id_ == NO_ID else id_.hex(), [PartitionInfo(*p[1:3], *p[4:6]) for p in parts])
             for code, name, id_, _, parts, *_ in answer.topics
         ]
-    return [(code, name, "", [(p[1], p[2], p[3]) for p in parts]) for code, name, _, parts in answer.topics]
+    return [
+        (code, name, "", [PartitionInfo(*p[1:5]) for p in parts]) for code, name, _, parts in answer.topics
+    ]

@@ -108,7 +108,7 @@ class Keeper:
         ledger = self._ledger
         while True:
             await ledger.changed.until(
-                lambda: ledger.fold and self.holds_lease and _snapshot_is_due(ledger.fold)
+                lambda: ledger.fold and self.holds_lease and snapshot_is_due(ledger.fold)
             )
             try:
                 await ledger.snapshot()
@@ -117,6 +117,6 @@ class Keeper:
             await asyncio.sleep(SNAPSHOT_PAUSE)
 
 
-def _snapshot_is_due(fold: Fold) -> bool:
+def snapshot_is_due(fold: Fold) -> bool:
     enough_bytes = max(SNAPSHOT_BYTES, SNAPSHOT_SIZES * fold.snapshot_bytes)
     return fold.bytes_since > enough_bytes or fold.records_since > SNAPSHOT_RECORDS
