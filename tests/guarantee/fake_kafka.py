@@ -56,6 +56,7 @@ class FakeKafka:
     def __init__(self, random, partitions, landed):
         self.random, self.partitions, self.landed = random, partitions, landed
         self.trouble = random.choice([0.02, 0.08, 0.2])
+        self.away_until = 0
         self.published, self.written = Signal(), Signal()
         self.ledger, self.topics = Log(), {}
         self.create_topic()
@@ -81,7 +82,7 @@ class FakeKafka:
         """One way of a call."""
         luck = self.random.random()
         await asyncio.sleep(self.random.uniform(0, 1.5 if luck < self.trouble else 0.02))
-        if luck < self.trouble / 3:
+        if luck < self.trouble / 3 or now() < self.away_until:
             raise Unavailable("lost on the way")
 
     async def call(self, answer):
@@ -174,10 +175,15 @@ class FakeAssignment:
 
     def __init__(self, _settings, _name, _ledger, _troubles, changed):
         self.partitions, self.ends, self._changed = None, {}, changed
+        self.is_member = False
 
     def give(self, partitions):
         self.partitions = partitions
         self._changed()
 
     async def run(self):
-        await asyncio.Future()
+        self.is_member = True
+        try:
+            await asyncio.Future()
+        finally:
+            self.is_member = False

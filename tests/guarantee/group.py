@@ -1,17 +1,22 @@
 """A group of `serve` processes on one topic, the load for it, and a scraper that looks for dips."""
 
 import json
+import os
 import random
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cached_property
 from http.client import HTTPException
 from itertools import islice
 
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
+from pipeline.ledger import frames
+from pipeline.ledger.records import Tick
 from tests.guarantee.model import RULES, Model, dips, events, modelled
 from tests.support.processes import eventually, run
 from tests.support.service import Replica, samples
@@ -50,6 +55,15 @@ class Group(ExitStack):
     def _ledger_offset(self, which):
         client, partition = admin(self.kafka), TopicPartition(self.ledger, 0)
         return client.list_offsets({partition: which})[partition].result(60).offset
+
+    @cached_property
+    def _ledger_id(self):
+        return bytes.fromhex(re.search(r"id (\w{16})", self.command("ledger").stdout)[1])
+
+    def idle_record(self):
+        """A ledger message that changes nothing, and yet brings the next snapshot nearer."""
+        nothing = frames.encode(Tick("nobody", release=True))
+        return frames.frames(frames.Kind.RECORD, self._ledger_id, os.urandom(8), nothing)[0]
 
     def members(self):
         """A member that misses its heartbeats comes back under another id."""

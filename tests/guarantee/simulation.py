@@ -15,6 +15,7 @@ from pipeline.errors import Failure
 from pipeline.events.records import Partition
 from pipeline.ledger import frames
 from pipeline.ledger.records import Reset
+from pipeline.ledger.totals import SILENCE_SECONDS
 from pipeline.rules.load import load_rules
 from pipeline.rules.model import Limits
 from pipeline.service import keeper, ledger, owner, reader, replica, retry
@@ -111,7 +112,7 @@ class Schedule:
             await self._disturb()
             self.kafka.trouble = 0
             # Long enough for all that was delayed to arrive.
-            await asyncio.sleep(2)
+            await asyncio.sleep(max(self.kafka.away_until - fake_kafka.now(), 2))
             self._deal()
             await self._settle()
             scraping.cancel()
@@ -131,6 +132,7 @@ class Schedule:
             self._change_rules,
         ]
         faults += [self._reset, self._delete_events, random.choice([self._recount, self.kafka.create_topic])]
+        faults += [self._outage] * (random.random() < 0.1)
         steps = [*islice(events(random, PARTITIONS, self.queues), EVENTS)]
         for fault in random.choices(faults, k=FAULTS):
             steps.insert(random.randrange(len(steps)), fault)
@@ -213,6 +215,17 @@ class Schedule:
                 await ledger.begin(topic := FakeLedgerTopic(self.kafka), await topic.end())
 
         self._tasks.create_task(begin())
+
+    def _outage(self):
+        """Long enough for a silence, so that replicas leave the group and later catch up."""
+
+        async def check_later():
+            await asyncio.sleep(SILENCE_SECONDS + 7)
+            assert not any(one._assignment.is_member for one in self.running), "kept its partitions"
+            self.audit.seen.add("an outage")
+
+        self.kafka.away_until = fake_kafka.now() + SILENCE_SECONDS + 8
+        self._tasks.create_task(check_later())
 
     def _delete_events(self):
         log = self.random.choice(self.kafka.logs)

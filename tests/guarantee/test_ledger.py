@@ -1,6 +1,5 @@
 """The ledger topic: snapshots, trimming, and each way in which it can be wrong."""
 
-import os
 import re
 import signal
 
@@ -8,15 +7,10 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from pipeline.kafka.ledger_topic import REQUIRED
 from pipeline.ledger import frames
-from pipeline.ledger.records import Tick
 from pipeline.service.keeper import SNAPSHOT_RECORDS
 from tests.guarantee.group import Scraper, owned, shared_out
 from tests.support.processes import eventually
 from tests.support.topics import admin, create_topic, delete_records, delete_topic, produce
-
-
-def ledger_id(group):
-    return bytes.fromhex(re.search(r"id (\w{16})", group.command("ledger").stdout)[1])
 
 
 def reason(replica):
@@ -28,8 +22,7 @@ def test_a_replica_paused_until_its_place_in_the_ledger_is_trimmed_counts_nothin
     first = group.replica().ready()
     paused = group.replica()
     shared_out([first, paused], 4)
-    nothing = frames.encode(Tick("nobody", release=True))
-    [idle] = frames.frames(frames.Kind.RECORD, ledger_id(group), os.urandom(8), nothing)
+    idle = group.idle_record()
     with Scraper([first, paused]) as scraper:
         group.publish(1000)
         paused.signal(signal.SIGSTOP)
@@ -65,7 +58,7 @@ def test_a_ledger_that_cannot_be_read_is_refused_until_a_recount(group, kafka):
         group.publish(100)
         group.assert_exact(replica)
 
-    [tick] = frames.frames(frames.Kind.RECORD, ledger_id(group), os.urandom(8), frames.encode(Tick("x")))
+    tick = group.idle_record()
     produce(kafka, group.ledger, [b"a stranger's note", None])
     group.publish(100)
     group.assert_exact(replica)

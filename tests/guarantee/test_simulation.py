@@ -3,9 +3,10 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import pytest
+from msgspec.structs import replace
 
 from pipeline.ledger import frames
-from pipeline.ledger.fold import BaseSearch
+from pipeline.ledger.fold import BaseSearch, Fold
 from pipeline.ledger.frames import Kind
 from pipeline.ledger.totals import Totals
 from pipeline.service.ledger import Ledger
@@ -27,7 +28,7 @@ def test_every_schedule_ends_exact_and_never_dips():
         seen = set().union(*pool.map(simulate_all, batches))
     contested = ("Entry", "Jump", "Rules", "Reset", "Tick", "Start")
     assert seen >= {(record, applied) for record in contested for applied in (True, False)}
-    assert seen >= {"deleted", "recreated", "an entry in parts", "a trimmed ledger"}
+    assert seen >= {"deleted", "recreated", "an entry in parts", "a trimmed ledger", "an outage"}
 
 
 def test_it_fails_without_the_position_check(monkeypatch):
@@ -42,23 +43,25 @@ def test_it_fails_without_the_wait_of_a_scrape(monkeypatch):
         simulate_all(range(100))
 
 
-def test_a_fold_from_any_snapshot_equals_the_fold_from_the_start():
+def test_a_fold_from_any_snapshot_equals_the_fold_from_the_start_at_every_later_offset():
     def held(fold):
-        snapshot = frames.frames(Kind.SNAPSHOT, b"", b"", frames.encode(fold.totals.snapshot()))
-        return fold.ledger, frames.decode_snapshot(b"".join(frames.parse(part).piece for part in snapshot))
+        """As bytes, since the order of keys decides what is forgotten first."""
+        snapshot = fold.totals.snapshot()
+        return frames.encode(replace(snapshot, tallies={})), snapshot.tallies
 
     compared = 0
     with faked():
-        for seed in range(60):
-            schedule = simulate(seed, LIMITED, ["a", "b", "c", "__overflow__"])
-            messages = schedule.kafka.ledger.items
+        for seed in range(40):
+            messages = simulate(seed, LIMITED, ["a", "b", "c", "__overflow__"]).kafka.ledger.items
             searches = {}
             for offset, _, message in reversed(messages):
                 if (frame := frames.parse(message)).kind == Kind.SNAPSHOT:
                     searches.setdefault(frame.write, BaseSearch(0)).take(offset, message)
-            for fold in filter(None, (search.fold() for search in searches.values())):
-                for message in messages[fold.offset :]:
+            whole, others = Fold(b"", Totals(), 0), [search.fold() for search in searches.values()]
+            for message in messages:
+                whole.take(*message)
+                for fold in (fold for fold in others if fold and fold.offset == message[0]):
                     fold.take(*message)
-                assert held(fold) == held(schedule.audit.fold), f"seed {seed}"
-                compared += 1
-    assert compared > 100
+                    assert held(fold) == held(whole), f"seed {seed}, offset {message[0]}"
+                    compared += 1
+    assert compared > 1000
