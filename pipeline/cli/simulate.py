@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 
 def _pace(speed: float, duration: float | None, seed: int | None) -> Pace:
+    if math.isnan(speed):
+        raise click.BadParameter("it is not a number", param_hint="--speed")
     return Pace(secrets.randbits(32) if seed is None else seed, speed, duration or math.inf)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from confluent_kafka import Consumer, TopicPartition
 
 from pipeline.demo.broker import embedded_broker
+from pipeline.demo.simulation import Simulation
 from tests.support.demo import Demo
 from tests.support.processes import eventually, free_port, run
 from tests.support.service import Replica, outcome
@@ -42,6 +43,16 @@ def test_a_port_in_use_gives_the_cause_and_no_url():
         result = run("demo", "--listen", f"127.0.0.1:{port}")
     assert (result.returncode, result.stdout) == (1, "")
     assert "Address already in use" in result.stderr
+
+
+def test_simulate_publishes_the_events_of_its_duration_and_ends():
+    with embedded_broker("trial") as broker:
+        pace = ["--seed=4", "--speed=100", "--duration=20s"]
+        assert run("simulate", "--bootstrap-servers", broker, "--topic=trial", *pace).returncode == 0
+        watcher = Consumer({"bootstrap.servers": broker, "group.id": "watcher"})
+        ends = [watcher.get_watermark_offsets(TopicPartition("trial", n), timeout=30)[1] for n in range(4)]
+        watcher.close()
+    assert sum(ends) == len(Simulation(4).advance(20))
 
 
 def test_serve_stays_exact_while_the_embedded_broker_forgets_old_records(tmp_path):
