@@ -74,22 +74,25 @@ class Decoder:
             route.clear()
         self.waiting, self.unread = 0, {}
 
-    def feed(self, records: Records, values: Joined) -> dict[int, list[bytes]]:
-        """Returns, by index, the events of each record that does not hold exactly one."""
+    def feed(self, records: Records, values: Joined) -> dict[int, int]:
+        """Returns, by index, how many events there are in each record that had to be split."""
         faults = screen(values, self._limits) | records.faults
-        parts: dict[int, list[bytes]] = {}
+        parts: dict[int, int] = {}
 
         def miss(index: int, value: bytes) -> None:
             envelope = records.envelopes.get(index)
             if envelope is None and index not in records.faults:
                 if index not in faults and self._lanes.try_others(value):
                     return
+                if index not in faults and (taken := self._lanes.take_several(value)):
+                    parts[index] = taken
+                    return
                 try:
                     events = parts_of(value)
                 except Crowded as crowded:
                     events, faults[index] = None, str(crowded)
                 if events:
-                    parts[index] = events
+                    parts[index] = len(events)
                     self._feed_parts(events, screen(events, self._limits) if index in faults else {})
                     return
             self._single(value, faults.get(index), envelope)

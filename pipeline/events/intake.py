@@ -13,6 +13,7 @@ import numpy as np
 from pipeline.events.arrays import Hashes, Ints, Mask
 from pipeline.events.cloudevents import structured
 from pipeline.events.decoder import Decoder
+from pipeline.events.documents import split
 from pipeline.events.joined import Joined
 from pipeline.events.reads import Accepted, FileRead, RouteReader
 from pipeline.events.records import Outcome, Partition, Records, Rejection
@@ -22,7 +23,7 @@ from pipeline.events.unmatched import kind_of
 from pipeline.events.values import hash_of, mixed
 from pipeline.rules.model import Limits
 
-MAX_KINDS = 20
+MAX_KINDS = 100
 # Which of a partition's ids, at these places, are repeats.
 Repeats = Callable[[Partition, Hashes, Ints], Mask]
 
@@ -42,9 +43,7 @@ class Settled:
 class _Fed:
     """Records whose events wait in the decoder, from `row` on. `place` is in the partition."""
 
-    def __init__(
-        self, records: Records, text: Joined, parts: dict[int, list[bytes]], row: int, place: int
-    ) -> None:
+    def __init__(self, records: Records, text: Joined, parts: dict[int, int], row: int, place: int) -> None:
         self.partition, self.row, self.place = records.partition, row, place
         self._offsets, self._envelopes, self._text, self._parts = (
             records.offsets,
@@ -52,10 +51,11 @@ class _Fed:
             text,
             parts,
         )
+        self._split: dict[int, list[bytes]] = {}
         self._sizes = np.ones(len(records.offsets), np.int64)
         self.timestamps: Ints = np.asarray(records.timestamps, np.int64)
         if parts:
-            self._sizes[list(parts)] = list(map(len, parts.values()))
+            self._sizes[list(parts)] = list(parts.values())
             self.timestamps = np.repeat(self.timestamps, self._sizes)
 
     @cached_property
@@ -66,7 +66,9 @@ class _Fed:
         event = row - self.row
         index = bisect_right(self._starts, event) - 1 if self._parts else event
         part = event - self._starts[index] if self._parts else 0
-        value = self._parts[index][part] if index in self._parts else self._text[index]
+        if index in self._parts and index not in self._split:
+            self._split[index] = split(self._text[index]).values
+        value = self._split[index][part] if index in self._parts else self._text[index]
         if envelope := self._envelopes.get(index):
             value = structured(envelope, value)
         origin = (self.partition, self._offsets[index], part)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial, reduce
 from itertools import compress, count
+from types import GenericAlias
 from typing import Any
 
 import msgspec
@@ -45,12 +46,15 @@ class Lanes:
     def _build(self) -> None:
         self._lanes: list[Lane] = [self._any_plain, self._any_enveloped]
         self._strides: list[Stride] = []
+        self._several: list[Callable[[bytes], list[Any]]] = []
         # One struct alone is no union: it would also take an event that has no tag.
         if len(self._tagged) > 1:
             forms = zip(*(shape.tagged() for shape in self._tagged.values()), strict=True)
             unions = [msgspec.json.Decoder(reduce(operator.or_, structs)) for structs in forms]
             self._lanes[:0] = [partial(_decode_each, self.events, union.decode) for union in unions]
             self._strides = [partial(_decode_span, union) for union in unions]
+            arrays = [msgspec.json.Decoder(GenericAlias(list, union.type)).decode for union in unions]
+            self._several = [*(partial(_decode_lines, union) for union in unions), *arrays]
         self.current = self._lanes[0]
         self._misses.clear()
 
@@ -68,6 +72,14 @@ class Lanes:
                     self.events += events
                     taken += step
         return taken
+
+    def take_several(self, value: bytes) -> int:
+        """Decodes an array or JSON Lines whole, if all its events have known tags. Says how many it held."""
+        for decode in self._several:
+            with suppress(*MISS):
+                self.events += (events := decode(value))
+                return len(events)
+        return 0
 
     def _mostly_untagged(self, values: Joined, start: int, end: int) -> list[Any]:
         """An event with a known tag is decoded twice here, so this gives up if many have one."""
@@ -141,6 +153,13 @@ class Lanes:
 
 def _decode_span(decoder: msgspec.json.Decoder[Any], values: Joined, start: int, end: int) -> list[Any]:
     return decoder.decode_lines(memoryview(values.text)[values.starts[start] : values.ends[end - 1]])
+
+
+def _decode_lines(decoder: msgspec.json.Decoder[Any], value: bytes) -> list[Any]:
+    events = decoder.decode_lines(value)
+    if len(events) != value.strip().count(b"\n") + 1:
+        raise msgspec.DecodeError("not an event a line")
+    return events
 
 
 def _decode_each(events: list[Any], decode: Callable[[bytes], Any], values: Iterator[bytes]) -> None:

@@ -19,21 +19,29 @@ def screen(values: Sequence[bytes], limits: Limits) -> dict[int, str]:
     oversize = np.flatnonzero(ends - starts > limits.event_bytes).tolist()
     if faults := dict.fromkeys(oversize, f"the event is over {limits.event_bytes:,} bytes"):
         return screen([b"" if i in faults else value for i, value in enumerate(joined)], limits) | faults
-    # `[` and `{` differ in one bit. Only a value with enough of them can be too deep.
-    openers = (np.frombuffer(text, np.uint8) | 32) == ord("{")
-    at, run = np.flatnonzero(openers), limits.event_depth
-    if len(
-        crowded := np.flatnonzero(at[run:] - at[: max(len(at) - run, 0)] < (ends - starts).max(initial=0))
-    ):
-        first, last = np.searchsorted(ends, at[crowded]), np.searchsorted(ends, at[crowded + run])
-        for index in np.unique(first[first == last]).tolist():
-            if _depth(joined[index]) > limits.event_depth:
-                faults[index] = f"the event is nested over {limits.event_depth} deep"
+    for index in _maybe_too_deep(joined, limits.event_depth):
+        if _depth(joined[index]) > limits.event_depth:
+            faults[index] = f"the event is nested over {limits.event_depth} deep"
     if not text.isascii() and _bad_byte(text) is not None:
         for index in range(len(ends)):
             if (bad := _bad_byte(joined[index])) is not None:
                 faults[index] = f"not UTF-8 (byte {bad})"
     return faults
+
+
+def _maybe_too_deep(joined: Joined, depth: int) -> list[int]:
+    """The values that open more than `depth` brackets."""
+    data = np.frombuffer(joined.text, np.uint8)
+    # `[` and `{` differ in one bit.
+    openers = np.flatnonzero(((data | 32) if b"[" in joined.text else data) == ord("{"))
+    longest = (joined.ends - joined.starts).max(initial=0)
+    if not (openers[depth:] - openers[:-depth] < longest).any():
+        return []
+    # One that comes just after a `}`, with no quote between, goes no deeper. A value's first ones may look so.
+    one, two, three = (data.take(openers - back, mode="clip") for back in (1, 2, 3))
+    level = ((two == ord("}")) & (one != ord('"'))) | ((three == ord("}")) & (two != ord('"')) & (one <= 32))
+    counts = np.bincount(np.searchsorted(joined.ends, openers[~level]))
+    return list(np.flatnonzero(counts >= depth - 1).tolist())
 
 
 def _depth(value: bytes) -> int:

@@ -1,5 +1,6 @@
 """The batch path gives what one event at a time gives, however the events are cut into batches."""
 
+import json
 import random
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from pipeline.events import lanes, vocabulary
 from pipeline.events.ids import IdWindow
 from pipeline.events.records import Partition, Records
+from pipeline.events.screen import screen
 from pipeline.ledger import frames, reducer
 from pipeline.ledger.records import Open, Position, Rules
 from pipeline.ledger.totals import Totals
@@ -79,6 +81,23 @@ def test_an_id_is_a_repeat_exactly_when_it_was_within_the_window(batches):
             last[name] = place
         hashes = np.array([name for name, _ in batch], np.uint64)
         assert window.repeats(hashes, np.array(places)).tolist() == expected
+
+
+NESTINGS = st.lists(st.sampled_from(["[", '{"k":', "[{},", "[{}, ", '["}",', '{"\\"}":{},"[":']), max_size=9)
+
+
+@given(st.lists(NESTINGS, min_size=1, max_size=4))
+def test_exactly_the_values_past_the_depth_limit_are_refused(nestings):
+    def depth(value):
+        inside = value.values() if isinstance(value, dict) else value
+        return 1 + max(map(depth, inside), default=0) if isinstance(value, dict | list) else 0
+
+    texts = [
+        "".join(opened) + "1" + "".join("]" if o[0] == "[" else "}" for o in opened[::-1])
+        for opened in nestings
+    ]
+    too_deep = {index for index, text in enumerate(texts) if depth(json.loads(text)) > 5}
+    assert set(screen([text.encode() for text in texts], Limits(event_depth=5))) == too_deep
 
 
 @pytest.mark.parametrize(
