@@ -37,7 +37,7 @@ def _maybe_too_deep(joined: Joined, depth: int) -> list[int]:
     longest = (joined.ends - joined.starts).max(initial=0)
     if not (openers[depth:] - openers[:-depth] < longest).any():
         return []
-    # One that comes just after a `}`, with no quote between, goes no deeper. A value's first ones may look so.
+    # One that comes just after a `}`, with no quote between, goes no deeper. A value's first may look so.
     one, two, three = (data.take(openers - back, mode="clip") for back in (1, 2, 3))
     level = ((two == ord("}")) & (one != ord('"'))) | ((three == ord("}")) & (two != ord('"')) & (one <= 32))
     counts = np.bincount(np.searchsorted(joined.ends, openers[~level]))

@@ -39,10 +39,14 @@ class Jobs(Tracker[Job, JobRecord]):
         pods = {"succeeded": status.succeeded, "failed": status.failed}
         indexes, completed, failed = {}, None, None
         if mode == "Indexed":
-            completed = _advance(before and before.completed, status.completed_indexes, spec.completions)
+            completed = _advance(
+                before.completed if before else None, status.completed_indexes, spec.completions
+            )
             pods["succeeded"] = indexes["succeeded"] = completed.ever
             if spec.backoff_limit_per_index is not None:
-                failed = _advance(before and before.failed, status.failed_indexes or "", spec.completions)
+                failed = _advance(
+                    before.failed if before else None, status.failed_indexes or "", spec.completions
+                )
                 indexes["failed"] = failed.ever
         limit = "perIndex" if failed else "global"
         totals = [
