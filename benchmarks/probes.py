@@ -5,30 +5,11 @@ import itertools
 import json
 import random
 import time
-from concurrent.futures import ThreadPoolExecutor
-from threading import Event
 
+from tests.guarantee.group import repeating
 from tests.support.topics import producer
 
 PER_SECOND = 40
-
-
-@contextlib.contextmanager
-def repeating(step, pause):
-    """Calls `step` in a thread, again and again, while the block runs."""
-
-    def run():
-        while not stop.wait(pause()):
-            step()
-
-    stop = Event()
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(run)
-        try:
-            yield
-        finally:
-            stop.set()
-            running.result()
 
 
 def delays(group, replica, meanwhile):

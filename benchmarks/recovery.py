@@ -11,7 +11,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 from benchmarks import machine, targets
 from benchmarks.load import Loader
-from benchmarks.probes import delays, repeating
+from benchmarks.probes import delays
 from benchmarks.workloads import WORKLOADS
 from pipeline.events.records import Partition
 from pipeline.kafka.ledger_topic import REQUIRED
@@ -20,7 +20,7 @@ from pipeline.ledger import frames
 from pipeline.ledger.records import Open, Position, Rules
 from pipeline.rules.load import load_rules
 from pipeline.service.keeper import snapshot_is_due
-from tests.guarantee.group import Group, has_no_lag, shared_out
+from tests.guarantee.group import Group, has_no_lag, repeating, shared_out
 from tests.support.ledgers import LedgerWriter
 from tests.support.processes import eventually
 from tests.support.service import Replica

@@ -6,8 +6,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -16,7 +15,7 @@ import click
 from confluent_kafka import KafkaException
 
 from pipeline.kafka.membership import SESSION_MS
-from tests.guarantee.group import Group, Scraper
+from tests.guarantee.group import Group, Scraper, repeating
 from tests.guarantee.model import modelled
 from tests.support.broker import Broker
 from tests.support.processes import eventually
@@ -79,7 +78,7 @@ class Chaos:
         for _ in range(3):
             self._add()
         with Scraper(self._running) as scraper:
-            with self._load():
+            with repeating(lambda: group.publish(EVENTS_PER_SECOND // 20, flush=False), lambda: 0.05):
                 for number, fault in enumerate(faults, 1):
                     # The totals must move between any two faults, though a rebalance may still be going on.
                     eventually(lambda before=scraper.events: scraper.events > before, timeout=180)
@@ -107,21 +106,6 @@ class Chaos:
             dips=len(scraper.dips),
             crashes=self._crashes,
         )
-
-    @contextmanager
-    def _load(self):
-        def publish():
-            while not stop.wait(0.05):
-                self._group.publish(EVENTS_PER_SECOND // 20, flush=False)
-
-        stop = threading.Event()
-        with ThreadPoolExecutor(1) as pool:
-            publishing = pool.submit(publish)
-            try:
-                yield
-            finally:
-                stop.set()
-                publishing.result()
 
     def _add(self):
         relay = self._group.enter_context(Relay(self._group.kafka)) if len(self._brokers) == 1 else None

@@ -7,7 +7,7 @@ import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from http.client import HTTPException
 from itertools import islice
@@ -109,6 +109,24 @@ def shared_out(replicas, partitions):
 def has_no_lag(replica):
     lags = [lag for series, lag in replica.own().items() if series.startswith("schedmetrics_consumer_lag")]
     return lags and not any(lags)
+
+
+@contextmanager
+def repeating(step, pause):
+    """Calls `step` in a thread, again and again, while the block runs."""
+
+    def run():
+        while not stop.wait(pause()):
+            step()
+
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(run)
+        try:
+            yield
+        finally:
+            stop.set()
+            running.result()
 
 
 class Scraper:
