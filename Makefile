@@ -7,12 +7,13 @@ demo: .venv/installed
 	$(BIN)/schedmetrics demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	for module in clients/go benchmarks/peers/go; do go -C $$module vet ./... || exit; done
 
 check: lint test
 
@@ -33,7 +34,7 @@ chaos: .venv/installed
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@
 
-# Pins every dependency again, after a change to pyproject.toml. Needs uv.
+# Pins every dependency again, after a change to pyproject.toml.
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--all-extras --group dev --output-file requirements.txt pyproject.toml
