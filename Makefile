@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint check bench bench-peers chaos lock
+.PHONY: demo test lint check bench bench-peers chaos docs lock
 
 demo: .venv/installed
 	$(BIN)/schedmetrics demo
@@ -27,6 +27,10 @@ bench-peers: .venv/installed
 # Needs Java and Maven, for Kafka. It takes about ten minutes.
 chaos: .venv/installed
 	$(BIN)/python -u -m tests.guarantee.chaos
+
+# Writes again what the manual takes from the code.
+docs: .venv/installed
+	$(BIN)/python -m docs.generate
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
