@@ -73,5 +73,6 @@ def command(files: tuple[str, ...], rule_source: RuleSource) -> None:
         report(f"{name} is at its series limit: {events:,.0f} events were past it")
     outcomes = totals.tallies[tallies.EVENTS]
     counts = ", ".join(f"{outcomes.get(outcome, 0):,.0f} {outcome}" for outcome in OUTCOMES)
-    report(f"{sum(outcomes.values()):,.0f} events: {counts}")
+    total = sum(outcomes.values())
+    report(f"{total:,.0f} event{'s' * (total != 1)}: {counts}")
     sys.exit(1 if outcomes.get("rejected") else 0)

@@ -167,6 +167,11 @@ class Decoder:
 
 
 def why_unreadable(value: bytes, error: Exception) -> str:
+    # msgspec looks for the other half, and near the end takes its absence for a cut.
+    if "truncated" in str(error) and (
+        half := re.search(rb"\\u[dD][89abAB]\w\w(?!\\u).{0,4}[}\]]\s*\Z", value)
+    ):
+        error = ValueError(f"half of a surrogate pair (byte {half.start()})")
     cause = (
         str(error).removeprefix("JSON is malformed: ").replace("Input data was truncated", "it is cut off")
     )

@@ -79,7 +79,8 @@ def parts_of(record: bytes) -> list[bytes] | None:
     if len(events) > RECORD_EVENTS:
         raise Crowded(f"the record holds over {RECORD_EVENTS:,} events")
     # Text or binary with line breaks in it is one bad event, not one for each line.
-    return events if events != [record] and any(e.startswith((b"{", b"[")) for e in events) else None
+    has_json = any(event.startswith((b"{", b"[")) for event in events)
+    return events if has_json and events != [record.strip()] else None
 
 
 def is_json(text: bytes) -> bool:

@@ -113,7 +113,7 @@ class _Pieces:
                 ]
                 yield Documents(list(filter(None, values[skipping:])), text, self._pass(text[: ends[-1]]))
                 text, depth, quoted, skipping = text[ends[-1] + 1 :], 0, False, False
-            elif len(text) > self._most:
+            elif skipping or len(text) > self._most:
                 if not skipping:
                     yield self._too_large(text)
                 self._pass(text)

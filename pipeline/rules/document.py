@@ -15,6 +15,7 @@ from pipeline.rules.problems import Place, Problem, RuleError
 MAX_NODES = 200_000
 MERGE = "tag:yaml.org,2002:merge"
 NULL = "tag:yaml.org,2002:null"
+BLANKS = {b"\t": "tab", "\N{NO-BREAK SPACE}".encode(): "no-break space"}
 
 
 class Document:
@@ -31,7 +32,9 @@ class Document:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             context = f" ({error.context})" if error.context else ""
-            raise RuleError(f"{name}:{line}: not valid YAML: {error.problem}{context}") from None
+            text = b"".join(content.splitlines()[line - 1 : line])
+            hint = "".join(f"; write a space for the {word}" for mark, word in BLANKS.items() if mark in text)
+            raise RuleError(f"{name}:{line}: not valid YAML: {error.problem}{context}{hint}") from None
         except yaml.reader.ReaderError as error:
             line = content.count(b"\n", 0, error.position) + 1
             raise RuleError(f"{name}:{line}: {error.reason}; save it as UTF-8 text") from None
@@ -39,8 +42,11 @@ class Document:
             raise RuleError(f"{name}:1: nested too deep, or an alias holds itself") from None
         data = conform({} if data is None else data, self._problems)
         if self._problems:
-            self._problems.sort(key=lambda problem: self.line(problem.place))
-            raise RuleError("\n".join(map(self.describe, self._problems)))
+            firsts: dict[Place, Problem] = {}
+            for problem in self._problems:
+                firsts.setdefault(problem.place, problem)
+            ordered = sorted(firsts.values(), key=lambda problem: self.line(problem.place))
+            raise RuleError("\n".join(map(self.describe, ordered)))
         self.file = msgspec.convert(data, spec.File)
 
     def line(self, place: Place) -> int:
@@ -94,6 +100,14 @@ class Document:
             if not isinstance(key, yaml.ScalarNode):
                 self._problems.append(Problem("a key must be text; put it in quotes", *place, name))
                 continue
+            # YAML reads `{kind:Started}` and `{tier: gold, silver}` as keys with null, which means absent.
+            if value.tag == NULL and not value.value:
+                hint = (
+                    "put a space after the colon"
+                    if ":" in name
+                    else "write one or null, and [a, b] for a list"
+                )
+                self._problems.append(Problem(f'"{name}" has no value; {hint}', *place, name))
             if name in own:
                 self._problems.append(Problem(f'"{name}" is given twice', *place, name))
             own[name] = self._read(value, (*place, name))

@@ -79,7 +79,7 @@ def _fit_struct(
         problems.append(Problem(f'unknown key "{key}"{hint}', *place, key))
     for field in struct.fields:
         if field.required and field.name not in data and f'"{field.name}"' not in "".join(unknown.values()):
-            problems.append(Problem(f'"{field.name}" is missing', *place))
+            problems.append(Problem(f'"{field.name}" is missing', *place, field.name))
     return {key: _fit(data[key], known[key], (*place, key), problems) for key in data if key in known}
 
 
