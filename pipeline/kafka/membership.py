@@ -1,6 +1,7 @@
 """Membership of the consumer group. It only shares out the partitions: nothing is read through it."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
@@ -15,6 +16,11 @@ HEARTBEAT_MS = 1000
 CALL_SECONDS = 10.0
 LEAVE_SECONDS = 2.0
 NEVER_MS = 2**31 - 1
+
+# aiokafka shields a commit from our deadline. When it fails later, asyncio would log that with a traceback.
+logging.getLogger("asyncio").addFilter(
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], errors.KafkaError))
+)
 
 
 class Member(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -66,7 +72,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def join(self) -> None:
         try:
-            async with asyncio.timeout(3 * CALL_SECONDS):
+            async with asyncio.timeout(2 * CALL_SECONDS):
                 await self._consumer.start()
         except CLIENT_ERRORS as error:
             raise explain(error, self._doing) from error

@@ -61,7 +61,7 @@ class Report:
             f"{self.events:,} events: {self.lost} lost, {self.doubled} counted twice, "
             f"{self.wrong_samples} wrong samples\n"
             f"{self.served:,} scrapes served, {self.withheld:,} withheld or unanswered: {self.dips} dips\n"
-            f"{self.crashes} crashes"
+            f"{self.crashes} crashes or tracebacks"
         )
 
 
