@@ -93,11 +93,14 @@ def test_waits_pair_across_partitions_and_a_takeover(kafka, topic, serve):
     seconds = [event(kinds[1 - task % 2], task) for task in reversed(tasks)]
     flags = "--rules", ROOT / "examples/batch.yaml"
     produce(kafka, topic, firsts + seconds[:50], partitions=2)
-    with serve(*flags) as first, serve(*flags) as second:
+    with serve(*flags) as first:
         assert first.totals_at(250)['batch_task_wait_seconds_count{queue="q"}'] == 50
-        assert first.stop() == 0
-        produce(kafka, topic, seconds[50:], partitions=2)
-        assert own(second.totals_at(400)) == {
-            'batch_task_wait_seconds_sum{queue="q"}': 1400,
-            'batch_task_wait_seconds_count{queue="q"}': 200,
-        }
+        with serve(*flags) as second:
+            second.ready()
+            assert first.stop() == 0
+            produce(kafka, topic, seconds[50:], partitions=2)
+            totals = second.totals_at(400)
+    assert own(totals) == {
+        'batch_task_wait_seconds_sum{queue="q"}': 1400,
+        'batch_task_wait_seconds_count{queue="q"}': 200,
+    }

@@ -81,6 +81,9 @@ def test_a_flood_of_distinct_values_levels_off_and_leaves_steady_series_alone(mo
     monkeypatch.setattr(reducer, "REMEMBERED_BYTES", 4 << 20)
     limited = "overrides: [{name: mesos_offers_received, max_series: 1000, expire_after: 90s}]"
     counting, steady, held = Counting(limited, packs=True), [offer(f"steady{n}") for n in range(10)], []
+    # msgspec keeps the structs of the last 64 decoders, so memory is level only once it has that many.
+    for _ in range(64):
+        Counting(limited, packs=True).feed(*steady)
     for start in range(0, 200_000, 20_000):
         flood = (b'{"type":"mesos.offer_received","hostname":%d}' % n for n in range(start, start + 20_000))
         counting.feed(*steady, *flood)
