@@ -19,6 +19,7 @@ class Structured(Envelope, kw_only=True, gc=False):
 
     specversion: str
     data: msgspec.Raw
+    data_base64: None = None
 
 
 def from_headers(headers: Iterable[tuple[str, bytes | None]]) -> Envelope | None:

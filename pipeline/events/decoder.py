@@ -13,9 +13,10 @@ from pipeline.events.arrays import array_of, grouped
 from pipeline.events.documents import BOM, UNREADABLE, Crowded, parts_of
 from pipeline.events.joined import Joined
 from pipeline.events.lanes import MISS, Lanes
-from pipeline.events.memo import Catalog
+from pipeline.events.memo import Catalog, Size
 from pipeline.events.records import Envelope, Records
-from pipeline.events.routes import Route, Router
+from pipeline.events.router import Router
+from pipeline.events.routes import Route
 from pipeline.events.screen import screen
 from pipeline.events.shapes import SPECVERSION, Shape, members, scalar
 from pipeline.events.taps import Tap
@@ -38,6 +39,7 @@ class Decoder:
         self.waiting = 0
         self.unread: dict[int, str] = {}
         self.clusters: Catalog[str] = Catalog()
+        self.remembered = Size()
         self._limits = limits
         self._routers: list[Router] = []
 
@@ -62,7 +64,7 @@ class Decoder:
     def _shape(self, tag: str | None, taps: list[Tap]) -> Shape:
         worded = [*(self._kinds if tag is None else []), *(f.paths for tap in taps for f in tap.worded)]
         shape = Shape(2 * len(self._routers) + 2, tag, worded, [f.paths for tap in taps for f in tap.columns])
-        self._routers.append(Router(shape, taps, self.clusters, self._kinds))
+        self._routers.append(Router(shape, taps, self.clusters, self._kinds, self.remembered))
         return shape
 
     @property

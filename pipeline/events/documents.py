@@ -57,8 +57,9 @@ def split(data: bytes, first_line: int = 1) -> Documents:
         breaks
         and body.startswith(b"{")
         and (body.count(b"}\n{") == breaks or body.count(b"}\r\n{") == breaks)
+        and len(lines := body.splitlines()) == breaks + 1
     ):
-        return Documents(body.splitlines(), text, first_line)
+        return Documents(lines, text, first_line)
     values = _parse(body)
     return Documents(
         _split_lines(body.splitlines(keepends=True)) if values is None else values, text, first_line

@@ -91,7 +91,7 @@ class Intake:
 
     @property
     def remembered_bytes(self) -> int:
-        return sum(s.memo.bytes for route in self._decoder.routes for s in route.signatures)
+        return self._decoder.remembered.bytes
 
     def feed(self, records: Records, place: int) -> int:
         """`place` is how many events the partition had before these. Returns how many they hold."""
@@ -161,7 +161,7 @@ class Intake:
 
 def _id_scope(read: FileRead) -> int:
     file = read.file
-    return hash_of(repr([field and field.paths for field in (file.id, file.source)]))
+    return hash_of(repr([field and field.paths for field in (file.id, file.source, file.cluster)]))
 
 
 def _decide(
@@ -177,10 +177,8 @@ def _decide(
             duplicate |= file.ok & repeat[rows]
             file.ok = file.ok & ~repeat[rows]
         counted |= file.ok
-        for lookup, accepted, used in file.taken:
+        for accepted, used in file.taken:
             if len((accepted := accepted.where(file.ok & used)).rows):
-                if lookup.tap.feed.siblings:
-                    accepted.siblings = (lookup.siblings(accepted.signatures),)
                 settled.accepted.append(accepted)
     counts = int(np.count_nonzero(counted)), int(np.count_nonzero(counted | duplicate))
     settled.outcomes.update(

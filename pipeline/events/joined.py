@@ -37,6 +37,10 @@ class Joined(Sequence[bytes]):
         values: list[bytes] = self[:]
         return iter(values)
 
+    def part(self, first: int, end: int) -> "Joined":
+        starts, ends = self.starts[first:end], self.ends[first:end]
+        return Joined(self.text[starts[0] : ends[-1]], starts - starts[0], ends - starts[0])
+
     def braced(self) -> int:
         """How many values, from the first on, start with `{` and end with `}`.
 

@@ -12,10 +12,11 @@ from typing import Any
 import msgspec
 
 from pipeline.events.cloudevents import Structured
-from pipeline.events.documents import UNREADABLE
+from pipeline.events.documents import RECORD_LINES, UNREADABLE
 from pipeline.events.joined import Joined
 from pipeline.events.records import Envelope
 from pipeline.events.shapes import Shape
+from pipeline.events.values import composed
 
 # A miss costs as much as two events, so this many misses, four events apart or less, change the lane.
 MISSES_TO_CHANGE = 8
@@ -75,7 +76,8 @@ class Lanes:
 
     def take_several(self, value: bytes) -> int:
         """Decodes an array or JSON Lines whole, if all its events have known tags. Says how many it held."""
-        for decode in self._several:
+        # A longer one could be past a limit on what one record may hold.
+        for decode in self._several if len(value) <= RECORD_LINES else ():
             with suppress(*MISS):
                 self.events += (events := decode(value))
                 return len(events)
@@ -122,7 +124,7 @@ class Lanes:
         return False
 
     def shape_of(self, tag: object) -> Shape:
-        shape = self._tagged.get(tag.strip(), self._other) if isinstance(tag, str) else self._other
+        shape = self._tagged.get(composed(tag.strip()), self._other) if isinstance(tag, str) else self._other
         if len(self._by_tag) < MAX_TAGS and (tag is None or (isinstance(tag, str) and len(tag) < 256)):
             self._by_tag[tag] = shape
         return shape

@@ -1,10 +1,11 @@
 """Work that is done once per distinct value, so that per event only a lookup is left."""
 
-import sys
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 from pipeline.events.values import Container
+from pipeline.events.vocabulary import MAX_WORD_LENGTH
 
 H = TypeVar("H", bound=Hashable)
 
@@ -13,15 +14,27 @@ ENTRY_BYTES = 400
 PLAIN = {str, type(None)}
 
 
+@lru_cache(maxsize=1 << 15)
+def _shared(word: str) -> str:
+    """`sys.intern` would do, but Python 3.12 never frees what it has interned."""
+    return word
+
+
+class Size:
+    """Roughly how much memory the memos that share it take, along with what they have led to."""
+
+    bytes = 0
+
+
 class Memo:
     """`tree[a][b]` is `work((a, b))`. Generated code looks there first, and calls `miss` if that raises.
 
     Nested plain dicts are what the interpreter looks up fastest.
     """
 
-    def __init__(self, work: Callable[[tuple[object, ...]], int]) -> None:
+    def __init__(self, work: Callable[[tuple[object, ...]], int], size: Size) -> None:
         self.tree: dict[object, Any] = {}
-        self.bytes = 0
+        self.size = size
         self._work = work
         self._others: dict[tuple[object, ...], int] = {}
 
@@ -34,8 +47,10 @@ class Memo:
                 if key not in self._others:
                     self._others[key] = self._learn(values)
                 return self._others[key]
-        # Interned, they are the very objects that a decoder with a vocabulary hands out.
-        *branches, leaf = values = tuple([sys.intern(v) if type(v) is str else v for v in values])
+        # Shared, they are the very objects that a decoder with a vocabulary hands out.
+        *branches, leaf = values = tuple(
+            [_shared(v) if type(v) is str and len(v) <= MAX_WORD_LENGTH else v for v in values]
+        )
         tree = self.tree
         for branch in branches:
             tree = tree.setdefault(branch, {})
@@ -43,13 +58,12 @@ class Memo:
         return result
 
     def _learn(self, values: tuple[object, ...]) -> int:
-        self.bytes += ENTRY_BYTES + len(str(values))
+        self.size.bytes += ENTRY_BYTES + len(str(values))
         return self._work(values)
 
     def clear(self) -> None:
         self.tree.clear()
         self._others.clear()
-        self.bytes = 0
 
 
 class Catalog(Generic[H]):

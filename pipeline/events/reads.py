@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -24,7 +25,7 @@ NOT_A_NAME = "is not text or a number"
 class Accepted:
     """Events that one tap read. Every array has an item per event, and `rows` gives their order."""
 
-    tap: Tap
+    lookup: Lookup
     rows: Ints
     signatures: Ints
     series: Ints
@@ -35,8 +36,10 @@ class Accepted:
     keyed: Mask | None = None
     times: Floats | None = None
     watching_since: Floats | None = None
-    # Series that are to exist, if only at 0.
-    siblings: tuple[Ints, ...] = ()
+
+    @property
+    def tap(self) -> Tap:
+        return self.lookup.tap
 
     def where(self, mask: Mask) -> "Accepted":
         if mask.all():
@@ -59,7 +62,7 @@ class FileRead:
     file: RuleFile
     clusters: Ints
     ok: Mask
-    taken: list[tuple[Lookup, Accepted, Mask]] = field(default_factory=list)
+    taken: list[tuple[Accepted, Mask]] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     ids: tuple[Hashes, Mask] | None = None
 
@@ -77,7 +80,9 @@ class RouteReader:
         }
         self._converted: dict[tuple[object, Paths], Any] = {}
         self._faults: list[Fault] = []
-        self._metric = ""
+        self._matches = route.matches()
+        # Metrics, each with the events that it matches. A fault is put down to the first that has the event.
+        self._blamed: list[tuple[str, Mask]] = []
         self._all: Mask = np.ones(self._count, np.bool_)
 
     def files(self) -> list[FileRead]:
@@ -87,16 +92,23 @@ class RouteReader:
         return [self._file(lookups) for lookups in by_file.values()]
 
     def _file(self, lookups: Sequence[Lookup]) -> FileRead:
-        first = lookups[0]
-        result = FileRead(first.tap.file, first.clusters(self._signatures[first.signatures]), self._all)
+        # All of a file's taps give an event one cluster, except that one which refuses it gives 0.
+        asked = lookups if self._matches else lookups[:1]
+        clusters = reduce(np.maximum, (each.clusters(self._signatures[each.signatures]) for each in asked))
+        result = FileRead(lookups[0].tap.file, clusters, self._all)
         self._faults = result.faults
         only_counters = self._all
+        blamed = []
         for lookup in sorted(lookups, key=lambda lookup: lookup.tap.metric.type == "counter"):
-            self._metric = lookup.tap.metric.name
+            matched = self._matches.get(lookup.tap, self._all)
+            self._blamed = [(lookup.tap.metric.name, matched)]
+            blamed += self._blamed
             accepted, used = self._tap(lookup, only_counters)
-            result.taken.append((lookup, accepted, used))
+            used = used & matched
+            result.taken.append((accepted, used))
             if lookup.tap.metric.type != "counter":
                 only_counters = only_counters & ~used
+        self._blamed = blamed[::-1]
         if ids := self._names(result.file.id, self._all):
             sources = self._names(result.file.source, ids[1])
             source = sources[0] if sources else np.full(self._count, read.NO_NAME)
@@ -111,8 +123,8 @@ class RouteReader:
         series = lookup.series(signatures)
         if series.min() < 0:
             for number in np.unique(series[series < 0]).tolist():
-                self._faults.append(Fault(series == number, lookup.reasons.items[~number], self._metric))
-        accepted = Accepted(tap, self._rows, signatures, series, np.ones(self._count))
+                self._blame(series == number, lookup.reasons.items[~number])
+        accepted = Accepted(lookup, self._rows, signatures, series, np.ones(self._count))
         used = self._all
         applies = only_counters if feed.counts else self._all
         if feed.value and feed.each:
@@ -121,7 +133,7 @@ class RouteReader:
             numbers, used = self._values(tap, feed.value, applies)
             accepted.values = _scaled(numbers, feed.scale)
         elif feed.scale != 1:
-            accepted.values = accepted.values * feed.scale
+            accepted.values = _scaled(accepted.values, feed.scale)
         if keys := self._names(feed.key, applies):
             accepted.keys, accepted.keyed = keys[0], keys[1] & applies
         if tap.timed:
@@ -131,7 +143,8 @@ class RouteReader:
         elif accepted.keyed is not None:
             accepted.watching_since = self._moments(tap.file.watching_since, accepted.keyed)
             if accepted.watching_since is not None:
-                accepted.times = self._times(tap.file.time, ~np.isnan(accepted.watching_since))
+                listed = accepted.keyed & ~np.isnan(accepted.watching_since)
+                accepted.times = self._times(tap.file.time, listed)
         return accepted, used
 
     def _values(self, tap: Tap, value: Field, applies: Mask) -> tuple[Floats, Mask]:
@@ -207,7 +220,13 @@ class RouteReader:
 
     def _fault(self, events: Mask, of: Field, what: str) -> None:
         if events.any():
-            self._faults.append(Fault(events, f"{spell_field(of)} {what}", self._metric))
+            self._blame(events, f"{spell_field(of)} {what}")
+
+    def _blame(self, events: Mask, reason: str) -> None:
+        for metric, matched in self._blamed:
+            if (own := events & matched).any():
+                self._faults.append(Fault(own, reason, metric))
+                events = events & ~matched
 
 
 def _spread(present: Any, absent: Any, indexes: Ints, count: int) -> Any:

@@ -1,26 +1,26 @@
-"""Sorts decoded events by the rules that match them, and keeps what those rules read as columns.
+"""Keeps, as columns, what some rules read from the events that they match.
 
 Each route gets a small generated loop, since this is the only Python that runs for every event.
 """
 
 from array import array
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from pipeline.events.arrays import Ints, array_of, grouped
-from pipeline.events.memo import Catalog, Memo
+from pipeline.events.arrays import Ints, Mask, array_of
+from pipeline.events.memo import Catalog, Memo, Size
 from pipeline.events.shapes import Paths, Shape
-from pipeline.events.taps import MapNames, Part, Rejected, Tap
-from pipeline.events.values import holds
-from pipeline.rules.model import Condition, Field
+from pipeline.events.taps import MapNames, Part, Rejected, Tap, size_of
+from pipeline.rules.model import Field
 
-CONDITION_MEMO_BYTES = 4 << 20
+# Roughly what a route takes for itself, and again for each of its taps.
+ROUTE_BYTES = 4000
+NEVER = 2**62
 
 
-def _lookup(shape: Shape, memo: Memo, values: Sequence[str], results: str) -> list[str]:
+def lookup_code(shape: Shape, memo: Memo, values: Sequence[str], results: str) -> list[str]:
     """Code that appends to `results` what `memo` has for the expressions `values`."""
     values = values or ["None"]
     return [
@@ -32,9 +32,9 @@ def _lookup(shape: Shape, memo: Memo, values: Sequence[str], results: str) -> li
 class Signatures:
     """The distinct combinations of some fields' values, and which one each waiting event had."""
 
-    def __init__(self, shape: Shape, parts: Iterable[Part]) -> None:
+    def __init__(self, shape: Shape, parts: Iterable[Part], size: Size) -> None:
         self.parts = list(parts)
-        self.memo = Memo(self._learn)
+        self.memo = Memo(self._learn, size)
         self.learners: list[Callable[[dict[Part, object]], None]] = []
         self.waiting: list[int] = []
         self._vocabulary = shape.vocabulary
@@ -66,7 +66,9 @@ class Lookup:
     def _learn(self, values: dict[Part, object]) -> None:
         try:
             cluster = self.tap.cluster(values)
-            self._table.extend([*self.tap.series(values, cluster), self._clusters.number(cluster)])
+            series = self.tap.series(values, cluster)
+            self.signatures.memo.size.bytes += sum(map(size_of, series))
+            self._table.extend([*map(self.tap.catalog.number, series), self._clusters.number(cluster)])
         except Rejected as rejected:
             self._table.extend([~self.reasons.number(str(rejected))] + [0] * (self._width - 1))
 
@@ -76,8 +78,12 @@ class Lookup:
     def clusters(self, signatures: Ints) -> Ints:
         return self._rows()[:, -1][signatures]
 
-    def siblings(self, signatures: Ints) -> Ints:
-        return self._rows()[np.flatnonzero(np.bincount(signatures)), 1:-1].ravel()
+    def arrivals(self, signatures: Ints, rows: Ints) -> tuple[Ints, Ints]:
+        """The series and siblings of these events, and for each the row of the first event to name it."""
+        firsts = np.full(signatures.max() + 1, NEVER)
+        np.minimum.at(firsts, signatures, rows)
+        seen = np.flatnonzero(firsts != NEVER)
+        return self._rows()[seen, :-1].ravel(), np.repeat(firsts[seen], self._width - 1)
 
     def _rows(self) -> Ints:
         return np.frombuffer(self._table, np.int64).reshape(-1, self._width)
@@ -87,12 +93,13 @@ class Route:
     """The events that one set of taps matches. With no taps, it tells unmatched events apart by `kinds`."""
 
     def __init__(
-        self, shape: Shape, taps: Sequence[Tap], clusters: Catalog[str], kinds: Sequence[Paths]
+        self, shape: Shape, taps: Sequence[Tap], clusters: Catalog[str], kinds: Sequence[Paths], size: Size
     ) -> None:
-        self.signatures: list[Signatures] = [] if taps else [Signatures(shape, kinds)]
+        size.bytes += ROUTE_BYTES * (1 + len(taps))
+        self.signatures: list[Signatures] = [] if taps else [Signatures(shape, kinds, size)]
         for tap in sorted(taps, key=lambda tap: -len(tap.parts)):
             if not any(set(tap.parts) <= set(known.parts) for known in self.signatures):
-                self.signatures.append(Signatures(shape, tap.parts))
+                self.signatures.append(Signatures(shape, tap.parts, size))
         self.lookups = [
             Lookup(tap, next(s for s in self.signatures if set(tap.parts) <= set(s.parts)), clusters)
             for tap in taps
@@ -107,6 +114,7 @@ class Route:
             f.paths: {} for f in fields if f.paths not in self._required
         }
         self._rows: list[Ints] = []
+        self._matching: list[bytes] = []
         self._take = shape.loop(self._steps(shape, taps))
 
     def _steps(self, shape: Shape, taps: Sequence[Tap]) -> Iterable[str]:
@@ -138,11 +146,20 @@ class Route:
             yield f"{shape.bind(dense)}.append({shape.expression(paths)})"
         for signatures in self.signatures:
             values = [_part(shape, part) for part in signatures.parts]
-            yield from _lookup(shape, signatures.memo, values, shape.bind(signatures.waiting))
+            yield from lookup_code(shape, signatures.memo, values, shape.bind(signatures.waiting))
 
-    def take(self, events: list[Any], rows: Ints) -> None:
+    def take(self, events: list[Any], rows: Ints, matching: bytes) -> None:
+        """`matching` has a byte for each tap, which is 0 if these events are only to pass it by."""
         self._take(events)
         self._rows.append(rows)
+        self._matching.append(matching)
+
+    def matches(self) -> dict[Tap, Mask]:
+        """Which waiting events each tap matches. It leaves out a tap that matches them all."""
+        table = np.frombuffer(b"".join(self._matching), np.bool_).reshape(-1, len(self.lookups))
+        sizes = list(map(len, self._rows))
+        some = np.flatnonzero(~table.all(axis=0)).tolist()
+        return {self.lookups[index].tap: np.repeat(table[:, index], sizes) for index in some}
 
     def __len__(self) -> int:
         return len(self.signatures[0].waiting)
@@ -161,87 +178,12 @@ class Route:
     def clear(self) -> None:
         for sparse in self._optional.values():
             sparse.clear()
-        for dense in (self._rows, *self._required.values(), *(s.waiting for s in self.signatures)):
+        for dense in (*self._required.values(), *(s.waiting for s in self.signatures)):
             dense.clear()
+        self._rows, self._matching = [], []
 
 
 def _part(shape: Shape, part: Part) -> str:
     if isinstance(part, MapNames):
         return f"(tuple(v) if type(v := {shape.expression(part.paths)}) is dict else v)"
     return shape.expression(part)
-
-
-class Router:
-    """Puts the events of one shape on the routes that their conditions lead to."""
-
-    def __init__(
-        self, shape: Shape, taps: Sequence[Tap], clusters: Catalog[str], kinds: Sequence[Paths]
-    ) -> None:
-        self.shape = shape
-        self.routes: dict[tuple[Tap, ...], Route] = {}
-        self._taps = taps
-        self._new_route = partial(Route, shape, clusters=clusters, kinds=kinds)
-        by_field: dict[Paths, list[Condition]] = {}
-        for condition in dict.fromkeys(condition for tap in taps for condition in tap.conditions):
-            by_field.setdefault(condition.field.paths, []).append(condition)
-        # A verdict is the conditions on one field that hold for some value.
-        self._verdicts: list[Catalog[frozenset[Condition]]] = [Catalog() for _ in by_field]
-        self._memos = [
-            Memo(partial(self._judge, *pair)) for pair in zip(by_field.values(), self._verdicts, strict=True)
-        ]
-        self._found: list[list[int]] = [[] for _ in by_field]
-        self._chosen: dict[tuple[int, ...], Route] = {}
-        steps = []
-        for (paths, tried), memo, found in zip(by_field.items(), self._memos, self._found, strict=True):
-            value = shape.expression(paths)
-            if any(text.lower() in ("true", "false") for condition in tried for text in condition.values):
-                value = f"(v if type(v := {value}) is not bool else 'true' if v else 'false')"
-            steps += _lookup(shape, memo, [value], shape.bind(found))
-        self._judge_all = shape.loop(steps) if steps else None
-
-    def _judge(
-        self, tried: list[Condition], verdicts: Catalog[frozenset[Condition]], key: tuple[object, ...]
-    ) -> int:
-        self.shape.vocabulary.hear(tried[0].field.paths, key[0])
-        return verdicts.number(frozenset(condition for condition in tried if holds(condition, key[0])))
-
-    def take(self, events: list[Any], rows: Ints) -> None:
-        if self._judge_all is None:
-            self._route(()).take(events, rows)
-            return
-        self._judge_all(events)
-        columns = [array_of("q", found) for found in self._found]
-        # One number for each combination of verdicts, made small again before it could overflow.
-        keys, most = np.zeros(len(events), np.int64), 1
-        for column, verdicts, found, memo in zip(
-            columns, self._verdicts, self._found, self._memos, strict=True
-        ):
-            keys, most = keys * len(verdicts.items) + column, most * len(verdicts.items)
-            if most > 1 << 16:
-                keys, most = np.unique(keys, return_inverse=True)[1], len(events)
-            found.clear()
-            if memo.bytes > CONDITION_MEMO_BYTES:
-                memo.clear()
-        for _, group, indexes in grouped(keys, events, np.arange(len(events))):
-            self._route(tuple([int(column[indexes[0]]) for column in columns])).take(group, rows[indexes])
-
-    def close(self) -> None:
-        for signatures in (signatures for route in self.routes.values() for signatures in route.signatures):
-            signatures.memo.clear()
-            signatures.learners.clear()
-        vars(self).clear()
-
-    def _route(self, numbers: tuple[int, ...]) -> Route:
-        if numbers not in self._chosen:
-            held = set().union(
-                *(verdicts.items[n] for verdicts, n in zip(self._verdicts, numbers, strict=True))
-            )
-            taps = tuple(
-                tap
-                for tap in self._taps
-                if held.issuperset(tap.match) and not any(map(held.issuperset, tap.feed.unless))
-            )
-            if taps not in self.routes:
-                self.routes[taps] = self._new_route(taps)
-            self._chosen[numbers] = self.routes[taps]
-        return self._chosen[numbers]

@@ -48,7 +48,7 @@ def scalar(text: msgspec.Raw) -> Any:
 class _Node:
     """One JSON object. A member that is only passed through is a struct too; others are decoded whole."""
 
-    def __init__(self, paths: Iterable[Path], extra: tuple[tuple[str, Any, Any], ...] = ()) -> None:
+    def __init__(self, paths: Iterable[Path], refused: Iterable[str] = ()) -> None:
         below: dict[str, list[Path]] = {}
         for path in paths:
             if isinstance(path[0], str):
@@ -64,7 +64,8 @@ class _Node:
             for key, attribute in self.attributes.items()
         ]
         rename = {attribute: key for key, attribute in self.attributes.items()}
-        self.struct: Any = msgspec.defstruct("Event", [*fields, *extra], rename=rename, gc=False)
+        fields += [(name, None, None) for name in refused]
+        self.struct: Any = msgspec.defstruct("Event", fields, rename=rename, gc=False)
 
     def fit(self, found: dict[str, msgspec.Raw]) -> Any:
         event = self.struct()
@@ -88,7 +89,10 @@ class Shape:
         self._names: dict[str, Any] = {"dig": dig}
         known = (SPECVERSION,) if tag is None else (SPECVERSION, "type")
         paths = [path for field in (*worded, *unworded) for path in field if path[0] not in known]
-        self._root = root = _Node(paths, ((SPECVERSION, None, None),))
+        # `source` is an envelope's and `source.host` its data's. If rules read both, the data's is set aside.
+        inside = {path[0] for path in paths if len(path) > 1}
+        self._aside = {key: f"{key}_aside" for key in ENVELOPE if key in inside}
+        self._root = root = _Node(paths, [SPECVERSION, *self._aside.values()])
         self.struct = root.struct
         self.struct.code = code
         self.decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(self.struct)
@@ -112,6 +116,7 @@ class Shape:
             outside: list[Any] = [
                 (SPECVERSION, str),
                 ("data", data),
+                ("data_base64", None, None),
                 *((key, Any, None) for key in ENVELOPE if key != "type"),
             ]
             self._tagged = (
@@ -136,7 +141,8 @@ class Shape:
     def _copies(self) -> Iterable[str]:
         for key, name in self._root.attributes.items():
             if key in ENVELOPE and key not in self._root.children:
-                yield f"if envelope.{key} is not None: e.{name} = envelope.{key}"
+                aside = f"e.{self._aside[key]} = e.{name}; " if key in self._aside else ""
+                yield f"if envelope.{key} is not None: {aside}e.{name} = envelope.{key}"
 
     def bind(self, value: object) -> str:
         """A name for `value` in this shape's functions."""
@@ -169,7 +175,10 @@ class Shape:
                 break
             code = f"{code}.{node.attributes[step]}"
             if step not in node.children:
-                return f"dig({code}, {self.bind(rest)})" if (rest := path[index + 1 :]) else code
+                if not (rest := path[index + 1 :]):
+                    return code
+                aside = f"e.{self._aside[step]} or " if node is self._root and step in self._aside else ""
+                return f"dig({aside}{code}, {self.bind(rest)})"
             node = node.children[step]
             code = f"({code} or {self.bind(node.struct())})"
         return "None"

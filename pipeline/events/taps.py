@@ -31,6 +31,13 @@ class MapNames(NamedTuple):
 Part = Paths | MapNames
 
 
+def size_of(series: str | Gauged) -> int:
+    """Roughly, in bytes."""
+    if isinstance(series, str):
+        return len(series) + 100
+    return size_of(series.group) + sum(map(size_of, series.series))
+
+
 def _is_word(text: str) -> bool:
     """Whether an event has only one way to spell it."""
     return text.lower() not in ("", "true", "false") and parse_number(text) is None
@@ -105,8 +112,8 @@ class Tap:
         value = values.get(self.file.cluster.paths)
         return self._label(self.file.cluster, None if value is Container else value)
 
-    def series(self, values: dict[Part, object], cluster: str) -> list[int]:
-        """The number of the series, then those of its siblings. Raises Rejected."""
+    def series(self, values: dict[Part, object], cluster: str) -> list[str] | list[Gauged]:
+        """The series, then its siblings. Raises Rejected."""
         feed = self.feed
         labels = {CLUSTER: cluster}
         for label in feed.labels:
@@ -114,9 +121,8 @@ class Tap:
         series = series_of(labels)
         if feed.role in ("set", "remove"):
             members = self._members(values, labels) if feed.each else (series,) if feed.role == "set" else ()
-            return [self.catalog.number(Gauged(series, members))]
-        siblings = [series_of(labels | dict(pairs)) for pairs in feed.siblings]
-        return list(map(self.catalog.number, [series, *siblings]))
+            return [Gauged(series, members)]
+        return [series, *(series_of(labels | dict(pairs)) for pairs in feed.siblings)]
 
     def _members(self, values: dict[Part, object], labels: dict[str, str]) -> tuple[str, ...]:
         field = self.feed.value or Field()

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -20,6 +20,9 @@ LARGEST = 2.0**63
 LATEST = 9e10
 # In a column of numbers, NaN is an absent value and infinity is one that could not be read.
 ABSENT, UNREADABLE = math.nan, math.inf
+
+# Python takes quadratic time to put a run of accents in order.
+MAX_COMPOSED = 1024
 
 
 class BadValue(Exception):
@@ -45,10 +48,14 @@ def text_of(value: object) -> str:
     return str(int(value)) if value == int(value) else repr(value)
 
 
+def composed(text: str) -> str:
+    """An accent can be part of its letter or a character of its own, and no one can see which."""
+    return normalize("NFC", text) if len(text) <= MAX_COMPOSED else text
+
+
 def field_text(field: Field, value: object) -> str:
     """With the field's default, and in the letter case of a listed value."""
-    # An accent can be part of its letter or a character of its own, and no one can see which.
-    text = normalize("NFC", text_of(value) or field.default or "")
+    text = composed(text_of(value) or field.default or "")
     if field.listed and text not in field.listed:
         folded = text.casefold()
         return next((listed for listed in field.listed if listed.casefold() == folded), text)
@@ -66,6 +73,24 @@ def holds(condition: Condition, value: object) -> bool:
         known = text in condition.field.listed or text.lower() in ("true", "false")
         return known and text.casefold() in map(str.casefold, condition.values)
     return isinstance(value, int | float) and value in map(parse_number, condition.values)
+
+
+class Conditions:
+    """Conditions on one value. It tries only those that could hold, however many there are."""
+
+    def __init__(self, conditions: Iterable[Condition]) -> None:
+        self._by_value: dict[Field, dict[object, list[Condition]]] = {}
+        for condition in conditions:
+            index = self._by_value.setdefault(condition.field, {})
+            for key in {*map(str.casefold, condition.values), *map(parse_number, condition.values)} - {None}:
+                index.setdefault(key, []).append(condition)
+
+    def held(self, value: object) -> frozenset[Condition]:
+        near: list[Condition] = []
+        for field, index in self._by_value.items():
+            with suppress(BadValue):
+                near += index.get(field_text(field, value).casefold(), []) + index.get(value, [])
+        return frozenset(condition for condition in near if holds(condition, value))
 
 
 def numbers(column: Sequence[Any]) -> Floats:

@@ -37,6 +37,9 @@ class Vocabulary:
         else:
             del self._words[key]
 
+    def give_up(self, paths: tuple[Path, ...]) -> None:
+        self._words.pop(str(paths[0][0]), None)
+
     def types(self) -> dict[str, Any]:
         self.has_changed = False
         literal: Any = Literal

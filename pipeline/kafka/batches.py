@@ -4,7 +4,9 @@ import gzip
 import io
 import struct
 import sys
+import zlib
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import lz4.frame
@@ -13,10 +15,12 @@ from aiokafka.codec import snappy_decode
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.record.util import calc_crc32c
+from cramjam import DecompressionError
 from isal import igzip
+from isal.igzip_lib import IsalError
 
 from pipeline.events import cloudevents
-from pipeline.events.records import Records
+from pipeline.events.records import Partition, Records
 from pipeline.kafka.cluster import Fetched
 from pipeline.kafka.errors import Unavailable
 from pipeline.kafka.framing import Framed, next_record
@@ -44,6 +48,16 @@ CODECS: list[tuple[Callable[[bytes], Any], int, Callable[[io.BytesIO], Any]]] = 
     (lz4.frame.decompress, 256, lz4.frame.open),
     (zstd.decompress, 32768, zstd.open),
 ]
+DAMAGED: tuple[Any, ...] = (
+    IndexError,
+    OSError,
+    EOFError,
+    RuntimeError,
+    zlib.error,
+    IsalError,
+    DecompressionError,
+    zstd.ZstdError,
+)
 
 # Records end to end; how many; the offset and time that theirs are relative to; whether their times count;
 # whether they still have their values; and the offset to read after the batch, or -1 if more of it follows.
@@ -60,44 +74,49 @@ def read_records(fetched: Fetched) -> Iterator[Records]:
             held.append(piece)
             size, count = size + len(piece[0]), count + piece[1]
             if size >= SLICE_BYTES or count >= SLICE_RECORDS:
-                if (records := _slice(fetched, held, start)).end > start:
+                for records in _slices(fetched.partition, held, start):
                     yield records
-                held, start, size, count = [], records.end, 0, 0
-        if held and (records := _slice(fetched, held, start)).end > start:
-            yield records
-    except (IndexError, OSError, EOFError, RuntimeError, zstd.ZstdError) as error:
+                    start = records.end
+                held, size, count = [], 0, 0
+        if held:
+            yield from _slices(fetched.partition, held, start)
+    except DAMAGED as error:
         raise Unavailable(
             f"a batch of {fetched.partition} at or after offset {start} is damaged: {error}"
         ) from None
 
 
-def _slice(fetched: Fetched, pieces: list[Piece], start: int) -> Records:
-    """The records from the offset `start` on. A batch can begin before it."""
+def _slices(partition: Partition, pieces: list[Piece], start: int) -> Iterator[Records]:
+    """The records from the offset `start` on. A batch can begin before it, and can fill many slices."""
     bodies, counts, bases, times, timed, whole, afters = zip(*pieces, strict=True)
-    end, count = max(start, *afters), sum(counts)
-    if not count:
-        return Records(fetched.partition, [], [], [], end)
-    framed = Framed(bodies, count)
+    framed = Framed(bodies, sum(counts))
     offsets = np.repeat(bases, counts) + framed.offset_deltas
+    if (skip := int(offsets.searchsorted(start))) == len(offsets):
+        if max(afters) > start:
+            yield Records(partition, [], [], [], max(afters))
+        return
     timestamps = np.repeat(times, counts) + framed.time_deltas * np.repeat(timed, counts)
-    first, last = int(offsets.searchsorted(start)), int(offsets[-1])
-    if first == count:
-        return Records(fetched.partition, [], [], [], end)
     headers = framed.headers(cloudevents.HEADERS) if framed.may_have_header(cloudevents.HEADERS[0]) else []
-    gapless = range(int(offsets[first]), last + 1)
-    records = Records(
-        fetched.partition,
-        framed.values(first),
-        gapless if len(gapless) == count - first else offsets[first:].tolist(),
-        timestamps[first:].data,
-        max(end, last + 1),
-    )
-    if headers:
-        records.envelopes, records.faults = cloudevents.from_header_columns([h[first:] for h in headers])
-    if not all(whole):
-        for index in np.flatnonzero(~np.repeat(whole, counts)[first:]).tolist():
+    values, oversize = framed.values(), ~np.repeat(whole, counts)
+    # The batch that fills a slice mostly runs a little over, which is not worth a slice of its own.
+    by_size = values.starts.searchsorted(range(values.starts[skip], values.ends[-1], 2 * SLICE_BYTES))
+    cuts = {*by_size[1:].tolist(), *range(skip, len(offsets), 2 * SLICE_RECORDS), len(offsets)}
+    for first, end in pairwise(sorted(cuts)):
+        gapless = range(int(offsets[first]), int(offsets[end - 1]) + 1)
+        records = Records(
+            partition,
+            values.part(first, end),
+            gapless if len(gapless) == end - first else offsets[first:end].tolist(),
+            timestamps[first:end].data,
+            max(gapless.stop, *afters) if end == len(offsets) else gapless.stop,
+        )
+        if headers:
+            records.envelopes, records.faults = cloudevents.from_header_columns(
+                [h[first:end] for h in headers]
+            )
+        for index in np.flatnonzero(oversize[first:end]).tolist():
             records.faults[index] = f"the record is over {RECORD_BYTES:,} bytes"
-    return records
+        yield records
 
 
 def _pieces(data: bytes, aborted: list[tuple[int, int]]) -> Iterator[Piece]:

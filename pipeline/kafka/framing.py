@@ -49,7 +49,7 @@ class Framed:
         """The places after the records' lengths, if each ends in `}` and a count of no headers."""
         ends = np.flatnonzero(self._data == ord("}")) + 2
         ends = ends[self._data.take(ends - 1) == 0]
-        if len(ends) != count:
+        if len(ends) != count or not count:
             return None
         lengths, at = self._varints(np.concatenate([[0], ends[:-1]]))
         return at if ends[-1] == len(self._data) - len(PADDING) and (at + lengths == ends).all() else None
@@ -70,7 +70,8 @@ class Framed:
         return starts, starts + np.maximum(sizes, 0)
 
     def may_have_header(self, name: bytes) -> bool:
-        return bool(self._data.take(self._ends).any()) and name in self._body
+        """In any letter case."""
+        return bool(self._data.take(self._ends).any()) and (name in self._body or name in self._body.lower())
 
     def headers(self, names: Iterable[bytes]) -> list[list[bytes]]:
         """For each name, every record's header of that name in any letter case. Empty where it has none."""
@@ -89,9 +90,9 @@ class Framed:
         body = bytes(self._body)
         return [list(Joined(body, *found)) for found in bounds.values()]
 
-    def values(self, skip: int) -> Joined:
-        """Those after the first `skip`. It overwrites the other fields, so call it last."""
-        starts, ends = self._starts[skip:], self._ends[skip:]
+    def values(self) -> Joined:
+        """It overwrites the other fields, so call it last."""
+        starts, ends = self._starts, self._ends
         gaps = starts[1:] - ends[:-1]
         if (total := int(gaps.sum())) > BLANK_BYTES * len(gaps):
             return Joined.of(list(Joined(bytes(self._body), starts, ends)))

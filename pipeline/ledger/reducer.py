@@ -51,7 +51,6 @@ class Reducer:
             for feed in metric.feeds
         ]
         self._intake = Intake(taps, rules.limits)
-        self._remembered_bytes = 0
 
     def _begin_entry(self) -> None:
         self.events = self._rejected_bytes = 0
@@ -78,7 +77,7 @@ class Reducer:
         return (
             self.events >= ENTRY_EVENTS
             or self._rejected_bytes >= REJECTED_BYTES
-            or self._remembered_bytes >= REMEMBERED_BYTES
+            or self._intake.remembered_bytes >= REMEMBERED_BYTES
         )
 
     def feed(self, records: Records, now: float) -> int:
@@ -95,7 +94,6 @@ class Reducer:
 
     def _settle(self, now: float) -> None:
         settled = self._intake.settle(self._repeats)
-        self._remembered_bytes = self._intake.remembered_bytes
         by_metric: dict[str, list[Accepted]] = {}
         for accepted in settled.accepted:
             by_metric.setdefault(accepted.tap.metric.name, []).append(accepted)
@@ -132,7 +130,7 @@ class Reducer:
             [rejection for rejection, _ in rejected[-REJECTIONS_KEPT:]],
         )
         self._starts = dict(self.positions)
-        if self._remembered_bytes >= REMEMBERED_BYTES:
+        if self._intake.remembered_bytes >= REMEMBERED_BYTES:
             self._build()
         self._begin_entry()
         return entry, rejected

@@ -15,6 +15,7 @@ from pipeline.stages.changes import PLACE, Clock, unpacked
 from pipeline.stages.exposition import Family
 from pipeline.stages.memory import Memory, SavedMemory
 from pipeline.stages.registry import Registry, SavedStage
+from pipeline.stages.sums import note_watching
 
 MAX_AGEING_SECONDS = 60.0
 LEASE_SECONDS = 8.0
@@ -128,6 +129,7 @@ class Totals:
         for span in entry.spans:
             state.positions[span.partition] = span.end
             self._remember_ids(span.partition, span.ids, span.end.events - state.rules.limits.id_window)
+        note_watching(entry.changes.values(), self.memory)
         for name, change in entry.changes.items():
             stage: Any = self.registry.stages[name]
             self.tallies.add(tallies.OVERFLOWS, {name: stage.fold(change, self.memory, state.clock)})

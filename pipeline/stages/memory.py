@@ -53,12 +53,12 @@ class Memory:
         self._marks[key] = complex(max(mark, total), age)
         return max(total - mark, 0.0)
 
-    def is_history(self, key: int, cluster: str, time: float, watching_since: float) -> bool:
+    def watch(self, cluster: str, since: float) -> None:
+        self._watching_since[cluster] = min(since, self._watching_since.get(cluster, math.inf))
+
+    def is_history(self, key: int, cluster: str, time: float) -> bool:
         """Whether a listed object is from before its cluster was watched, or may be counted and forgotten."""
-        since = self._watching_since[cluster] = min(
-            watching_since, self._watching_since.get(cluster, math.inf)
-        )
-        return key not in self._marks and time < max(since, self._forgotten_until)
+        return key not in self._marks and time < max(self._watching_since[cluster], self._forgotten_until)
 
     def pair(self, key: int, end: End) -> tuple[str, float] | None:
         """The series and length of the wait that `end` completes. If there is none it is kept."""
@@ -87,11 +87,11 @@ class Memory:
     def forget(self, limits: Limits, clock: Clock) -> dict[str, int]:
         """Drops what is too old or too much, and says how many of each kind."""
         oldest = clock.age - limits.key_seconds
-        marks = _evict(self._marks, limits.keys, lambda mark: mark.imag < oldest)
+        marks = evict(self._marks, limits.keys, lambda mark: mark.imag < oldest)
         if marks:
             self._forgotten_until = clock.now - (clock.age - marks[-1].imag)
-        ends = _evict(self._ends, limits.keys, lambda waiting: waiting[-1].seen < oldest)
-        _evict(self._watching_since, limits.series, lambda _: False)
+        ends = evict(self._ends, limits.keys, lambda waiting: waiting[-1].seen < oldest)
+        evict(self._watching_since, limits.series)
         return {"running_total": len(marks), "wait": len(ends)}
 
     def save(self) -> SavedMemory:
@@ -111,7 +111,8 @@ class Memory:
 K = TypeVar("K")
 
 
-def _evict(items: dict[K, V], most: int, expired: Callable[[V], bool]) -> list[V]:
+def evict(items: dict[K, V], most: int, expired: Callable[[V], bool] = lambda _: False) -> list[V]:
+    """Takes from the front. Doing that one `next(iter(items))` at a time is quadratic."""
     over = max(len(items) - most, 0)
     over += sum(1 for _ in takewhile(expired, islice(items.values(), over, None)))
     return [items.pop(key) for key in list(islice(items, over))]

@@ -1,7 +1,7 @@
 """The stage of a gauge that is set: it holds each series' newest reading."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from msgspec import Struct
@@ -13,7 +13,7 @@ from pipeline.events.series import labels_of, series_of
 from pipeline.events.taps import Gauged
 from pipeline.rules.model import CLUSTER, Metric
 from pipeline.stages.changes import Clock, Reading, Readings
-from pipeline.stages.memory import Memory
+from pipeline.stages.memory import Memory, evict
 
 # A stamp further ahead of the clock than this is not believed.
 FUTURE_SECONDS = 60.0
@@ -28,27 +28,35 @@ class ReadingReduction:
     def __init__(self, metric: Metric) -> None:
         self.catalog: Catalog[Gauged] = Catalog()
         self._readings: list[Reading] = []
-        # Since the last removal, where the survivor of each kind of reading is in `_readings`.
+        # Since the last removal: the survivor of each kind of reading, and each group's first place.
         self._latest: dict[tuple[int, bool], Reading] = {}
+        self._firsts: dict[str, int] = {}
+        self._events = 0
 
     def add(self, batch: list[Accepted], now: float) -> None:
-        rows, series, values = (
-            np.concatenate([getattr(a, n) for a in batch]) for n in ("rows", "series", "values")
+        # Log order. Where one event feeds a gauge twice, the feeds keep their order, with removals last.
+        in_log = np.argsort(np.concatenate([accepted.rows for accepted in batch]), kind="stable")
+        series, values, times = (
+            np.concatenate([getattr(a, n) for a in batch])[in_log] for n in ("series", "values", "times")
         )
-        times = np.concatenate([accepted.times for accepted in batch if accepted.times is not None])
-        origin = np.repeat(np.arange(len(batch)), [len(accepted.rows) for accepted in batch])
+        origin = np.repeat(np.arange(len(batch)), [len(accepted.rows) for accepted in batch])[in_log]
         removes = np.array([accepted.tap.feed.role == "remove" for accepted in batch])[origin]
         ahead = times > now + FUTURE_SECONDS
         times[ahead] = 0
-        # Readings are alike if they name the same series, with no removal between them.
-        removals_before = np.searchsorted(np.sort(rows[removes]), rows)
-        alike = (removals_before * len(self.catalog.items) + series) * 2 + ahead
-        order = np.lexsort((rows, times, alike))
+        # Readings are alike if they name the same series, with no removal between them. A removal is alone.
+        stretch = 2 * np.cumsum(removes) - removes
+        alike = (stretch * len(self.catalog.items) + series) * 2 + ahead
+        order = np.lexsort((times, alike))
         lasts = np.flatnonzero(np.diff(alike[order], append=-1))
-        by_row = np.argsort(rows[order[lasts]], kind="stable")
-        events, kept = np.diff(lasts, prepend=-1)[by_row], order[lasts][by_row]
-        columns = (series[kept], times[kept], ahead[kept], values[kept], origin[kept], events)
-        for number, time, is_ahead, value, source, count in zip(*(c.tolist() for c in columns), strict=True):
+        events = np.diff(lasts, prepend=-1)
+        firsts = np.minimum.reduceat(order, lasts + 1 - events) + self._events
+        self._events += len(order)
+        by_place = np.argsort(order[lasts])
+        kept = order[lasts][by_place]
+        columns = [column[kept] for column in (series, times, ahead, values, origin)]
+        for number, time, is_ahead, value, source, count, first in zip(
+            *(column.tolist() for column in (*columns, events[by_place], firsts[by_place])), strict=True
+        ):
             accepted, (group, members) = batch[source], self.catalog.items[number]
             reading = Reading(group, None if is_ahead else time, None, count)
             if accepted.tap.feed.role == "remove":
@@ -57,6 +65,7 @@ class ReadingReduction:
             else:
                 amounts = accepted.maps(int(value)) if accepted.maps else [value]
                 reading.values = dict(zip(members, amounts, strict=True))
+                self._firsts[group] = min(first, self._firsts.get(group, first))
                 self._offer((number, is_ahead), reading)
 
     def _offer(self, kind: tuple[int, bool], reading: Reading) -> None:
@@ -68,8 +77,10 @@ class ReadingReduction:
             self._latest[kind] = reading
 
     def _flush(self, *removals: Reading) -> None:
-        self._readings += [*self._latest.values(), *removals]
-        self._latest = {}
+        """The group that came first gets the room under a limit, and a name that two could have."""
+        self._readings += sorted(self._latest.values(), key=lambda reading: self._firsts[reading.group])
+        self._readings += removals
+        self._latest, self._firsts = {}, {}
 
     def drain(self) -> Readings | None:
         self._flush()
@@ -114,15 +125,23 @@ class ReadingStage:
     def fold(self, change: Readings, _memory: Memory, clock: Clock) -> int:
         """Returns how many events were past the series limit."""
         left_out = 0
+        newest: dict[str, Iterable[str]] = {}
         for reading in change.readings:
             if reading.values is None:
                 self._remove(reading, clock)
-            elif not self._set(reading.group, reading.time, reading.values, clock):
+            elif not self._set(reading.group, reading.time, reading.values, clock, newest):
                 left_out += reading.events
         return left_out
 
-    def _set(self, name: str, time: float | None, values: dict[str, float], clock: Clock) -> bool:
-        """False if some of it found no room."""
+    def _set(
+        self,
+        name: str,
+        time: float | None,
+        values: dict[str, float],
+        clock: Clock,
+        newest: dict[str, Iterable[str]],
+    ) -> bool:
+        """False if some of it found no room. `newest` spares going through a large group for each reading."""
         group = self._groups.get(name)
         if group is None or (time is not None and time < group.time):
             removed = self._removed_at(name)
@@ -142,11 +161,10 @@ class ReadingStage:
                 group.series.append(series)
         if time is None or time >= group.time:
             group.time, group.touched = group.time if time is None else time, clock.age
-            for series in group.series:
-                self._values[series] = 0.0
-            for series, value in values.items():
+            for series, value in (dict.fromkeys(newest.get(name, group.series), 0.0) | values).items():
                 if series in self._values:
                     self._values[series] = value
+            newest[name] = values
         return room
 
     def _removed_at(self, group: str) -> float:
@@ -165,8 +183,8 @@ class ReadingStage:
         removals = self._removals.setdefault(scope, {})
         earlier = removals.pop(removal.group, None)
         removals[removal.group] = Removal(max(time, earlier.time) if earlier else time, clock.age)
-        if len(removals) > self.metric.max_series:
-            del removals[next(iter(removals))]
+        if len(removals) > self.metric.max_series * 1.1:
+            evict(removals, self.metric.max_series)
 
     def _delete(self, names: list[str]) -> None:
         for name in names:
@@ -181,8 +199,7 @@ class ReadingStage:
         if after := self.metric.expire_after:
             self._delete([name for name, group in self._groups.items() if group.touched <= clock.age - after])
         for removals in self._removals.values():
-            while removals and removals[oldest := next(iter(removals))].age <= clock.age - REMOVAL_SECONDS:
-                del removals[oldest]
+            evict(removals, len(removals), lambda removal: removal.age <= clock.age - REMOVAL_SECONDS)
 
     def drop(self, matches: Callable[[str], bool]) -> None:
         self._delete(list(filter(matches, self._groups)))

@@ -1,7 +1,7 @@
 """The stage of a counter, a histogram or a gauge that moves up and down: metrics that add values up."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import compress, repeat
 
 import numpy as np
@@ -13,7 +13,7 @@ from pipeline.events.reads import Accepted
 from pipeline.events.series import labels_of, series_of
 from pipeline.events.values import hash_of, mixed
 from pipeline.rules.model import CLUSTER, OVERFLOW, Metric
-from pipeline.stages.changes import FLOAT, HASH, INDEX, Clock, Keyed, Sums, packed, unpacked
+from pipeline.stages.changes import FLOAT, HASH, INDEX, Change, Clock, Keyed, Sums, packed, unpacked
 from pipeline.stages.memory import End, Memory
 
 LEFT_OUT = -1
@@ -27,13 +27,18 @@ class SumReduction:
         self._metric = metric
         self._series: list[Ints] = []
         self._values: list[Floats] = []
-        self._siblings: list[Ints] = []
+        # Series in the order in which events first named them, which is who gets in under a limit.
+        self._arrivals: list[Ints] = []
         self._keyed: list[tuple[np.ndarray, ...]] = []
 
     def add(self, batch: list[Accepted], _now: float) -> None:
+        named, firsts = map(
+            np.concatenate, zip(*(a.lookup.arrivals(a.signatures, a.rows) for a in batch), strict=True)
+        )
+        # A stable argsort, in a tenth of the time.
+        self._arrivals.append(named[np.sort(firsts << 32 | np.arange(len(firsts))) & 0xFFFFFFFF])
         keyed = []
         for accepted in batch:
-            self._siblings += accepted.siblings
             if accepted.keyed is not None and accepted.keyed.any():
                 keyed.append(self._keyed_columns(accepted.where(accepted.keyed)))
                 accepted = accepted.where(~accepted.keyed)
@@ -51,7 +56,7 @@ class SumReduction:
         distinct, which = np.unique(accepted.series, return_inverse=True)
         scopes = [self.catalog.items[number] for number in distinct.tolist()]
         if role != "add":
-            scopes = [labels_of(series).get(CLUSTER, "") for series in scopes]
+            scopes = list(map(_cluster_of, scopes))
         salts = np.array([hash_of(f"{name} {scope}") for scope in scopes], np.uint64)
         nothing = np.full(len(which), math.nan)
         return (
@@ -68,11 +73,12 @@ class SumReduction:
             return None
         series, values = np.concatenate(self._series), np.concatenate(self._values)
         keyed = list(map(np.concatenate, zip(*self._keyed, strict=True)))
-        touched = np.zeros(len(self.catalog.items), np.bool_)
-        for numbers in (series, *self._siblings, *keyed[:1]):
-            touched[numbers] = True
-        names = list(map(self.catalog.items.__getitem__, np.flatnonzero(touched).tolist()))
-        rank = np.cumsum(touched) - 1
+        arrivals = np.concatenate(self._arrivals)
+        places, rank = np.arange(len(arrivals)), np.full(len(self.catalog.items), len(arrivals))
+        np.minimum.at(rank, arrivals, places)
+        touched = arrivals[rank[arrivals] == places]
+        rank[touched] = np.arange(len(touched))
+        names = list(map(self.catalog.items.__getitem__, touched.tolist()))
         rows = rank[series]
         change = Sums(
             names,
@@ -87,7 +93,7 @@ class SumReduction:
         if keyed:
             floats = (packed(column, FLOAT) for column in keyed[2:])
             change.keyed = Keyed(packed(rank[keyed[0]], INDEX), packed(keyed[1], HASH), *floats)
-        self._series, self._values, self._siblings, self._keyed = [], [], [], []
+        self._series, self._values, self._arrivals, self._keyed = [], [], [], []
         return change
 
 
@@ -182,13 +188,14 @@ class SumStage:
 
     def _overflow_of(self, series: str) -> str:
         if self._clusters is None:
-            self._clusters = {labels_of(known).get(CLUSTER, "") for known in self._rows}
-        kept = {CLUSTER: self._clusters}
-        for label in (label for feed in self.metric.feeds for label in feed.labels):
-            known = label.field.listed if label.field.paths else [label.field.default or ""]
-            kept[label.name] = kept.get(label.name, set()) | set(known)
+            self._clusters = set(map(_cluster_of, self._rows))
         labels = labels_of(series)
-        return series_of({name: v if v in kept.get(name, ()) else OVERFLOW for name, v in labels.items()})
+        kept = {CLUSTER} if labels.get(CLUSTER) in self._clusters else set()
+        for label in (label for feed in self.metric.feeds for label in feed.labels):
+            known = label.field.listed if label.field.paths else (label.field.default,)
+            if labels.get(label.name) in known:
+                kept.add(label.name)
+        return series_of({name: value if name in kept else OVERFLOW for name, value in labels.items()})
 
     def expire(self, clock: Clock) -> None:
         if self.metric.expire_after:
@@ -214,6 +221,21 @@ class SumStage:
         self._load(saved.series, unpacked(saved.table, FLOAT).astype(np.float64).reshape(-1, self._width))
 
 
+def note_watching(changes: Iterable[Change], memory: Memory) -> None:
+    """Call it before an entry's changes are folded: what one metric learns of a cluster holds for all."""
+    for change in changes:
+        if isinstance(change, Sums) and change.keyed:
+            since = unpacked(change.keyed.watching_since, FLOAT)
+            listed = ~np.isnan(since)
+            series = unpacked(change.keyed.series, INDEX)[listed]
+            for number, time in dict.fromkeys(zip(series.tolist(), since[listed].tolist(), strict=True)):
+                memory.watch(_cluster_of(change.series[number]), time)
+
+
+def _cluster_of(series: str) -> str:
+    return labels_of(series).get(CLUSTER, "")
+
+
 def _keyed_events(keyed: Keyed) -> "zip[tuple[int, int, float, float, float]]":
     floats = [
         unpacked(column, FLOAT).tolist() for column in (keyed.values, keyed.times, keyed.watching_since)
@@ -226,8 +248,6 @@ def _growths(names: list[str], keyed: Keyed, memory: Memory, clock: Clock) -> li
     growths = []
     for series, key, total, time, watching_since in _keyed_events(keyed):
         listed = not math.isnan(watching_since)
-        history = listed and memory.is_history(
-            key, labels_of(names[series]).get(CLUSTER, ""), time, watching_since
-        )
+        history = listed and memory.is_history(key, _cluster_of(names[series]), time)
         growths.append(memory.growth(key, total, clock.age) * (not history))
     return growths

@@ -1,0 +1,177 @@
+"""Cases in which a batch, a lane or another rule file could change what an event means, or what it costs."""
+
+import base64
+import json
+import random
+import struct
+
+import pytest
+from aiokafka.record.util import calc_crc32c
+
+from pipeline.events import decoder, router
+from pipeline.kafka import batches
+from pipeline.kafka.cluster import Fetched
+from pipeline.kafka.errors import Unavailable
+from pipeline.ledger import reducer
+from pipeline.ledger.local import Local
+from tests.support.fetches import PARTITION, fetched, rules_of, run
+
+COUNTER = {"name": "m", "type": "counter", "match": {"type": ["a", "b"]}, "labels": ["q"]}
+GAUGE = COUNTER | {"type": "gauge", "value": "n"}
+
+
+def encoded(event):
+    return event if isinstance(event, bytes) else json.dumps(event, ensure_ascii=False).encode()
+
+
+@pytest.fixture
+def shown(tmp_path):
+    """The rules' samples, which are the same whether the events come together or one by one."""
+
+    def show(metrics, events, fields=None, packs=()):
+        rules = rules_of(tmp_path, [{"fields": fields or {}, "metrics": metrics}], packs)
+        records = [event if isinstance(event, tuple) else (encoded(event), []) for event in events]
+        together = run(rules, [records])
+        assert together == run(rules, [[record] for record in records])
+        return [line for line in together[0] if line and not line.startswith(("#", "schedmetrics_"))]
+
+    return show
+
+
+def test_headers_in_capitals_need_no_neighbour_in_small_letters(shown):
+    assert shown([COUNTER], [(b'{"q":"x"}', [("CE_TYPE", b"a")])]) == ['m{q="x"} 1']
+
+
+def test_base64_data_comes_before_data_in_every_lane(shown):
+    hidden = base64.b64encode(b'{"q":"x"}').decode()
+    event = {"specversion": "1.0", "type": "a", "data": {"q": "y"}, "data_base64": hidden}
+    assert shown([COUNTER], [event]) == ['m{q="x"} 1']
+
+
+def test_a_carriage_return_inside_a_line_splits_no_event(shown):
+    assert shown([COUNTER], [b'{"type":"a",\r"q":"x"}\n{"type":"unknown"}']) == ['m{q="x"} 1']
+
+
+def test_a_type_matches_however_its_accents_are_written(shown):
+    assert shown([COUNTER | {"match": {"type": "\u00e9"}}], [{"type": "e\u0301", "q": "x"}]) == ['m{q="x"} 1']
+
+
+@pytest.mark.parametrize("fields", [{}, {"id": "id", "source": "source"}])
+def test_a_path_into_the_data_is_not_hidden_by_the_attribute_of_its_name(shown, fields):
+    event = {"specversion": "1.0", "type": "a", "source": "s", "data": {"source": {"host": "x"}}}
+    assert shown([COUNTER | {"labels": ["source.host"]}], [event], fields) == ['m{host="x"} 1']
+
+
+def test_a_file_with_no_clusters_makes_no_duplicates_of_a_pack_s_events(shown):
+    rule = COUNTER | {"match": {"hostname": "h"}, "labels": []}
+    events = [{"type": "mesos.offer_received", "hostname": "h", "id": 1, "cluster": c} for c in "ew"]
+    lines = shown([rule], events, {"id": "id", "source": "source", "cluster": None}, ["mesos"])
+    assert lines == ["m 1", *(f'mesos_offers_received{{cluster="{c}",hostname="h"}} 1' for c in "ew")]
+
+
+def test_a_time_that_does_not_matter_is_not_judged_beside_one_that_does(shown):
+    rule = COUNTER | {"labels": [], "value": "n", "key": "q", "defaults": {"q": None}}
+    listing = GAUGE | {"name": "g", "labels": [], "value": "since", "mode": "add"}
+    event = {"type": "a", "n": 1, "since": 1}
+    events = [event | {"time": "soon"}, event | {"q": "x"}]
+    fields = {"id": "time", "time": "time", "watching_since": "since"}
+    assert shown([rule, listing], events, fields) == ["g 2", "m 2"]
+
+
+def test_what_one_metric_learns_of_a_cluster_s_watch_holds_for_all_in_the_entry(shown):
+    rules = [COUNTER | {"name": name, "match": {"type": name}, "labels": []} for name in "ab"]
+    events = [
+        {"type": "b", "key": 1, "time": 150, "since": 100},
+        {"type": "a", "key": 2, "time": 200, "since": 300},
+    ]
+    assert shown(rules, events, {"key": "key", "time": "time", "watching_since": "since"}) == ["a 1", "b 1"]
+
+
+def test_the_first_series_in_the_log_get_the_room(shown):
+    events = [{"type": kind, "q": q, "n": 1} for kind, q in ("bx", "ay", "bx")]
+    assert shown([COUNTER | {"max_series": 1}], events) == ['m{q="__overflow__"} 1', 'm{q="x"} 2']
+    assert shown([GAUGE | {"max_series": 1}], events) == ['m{q="x"} 1']
+
+
+def test_the_first_gauge_in_the_log_keeps_a_name_that_two_could_have(shown):
+    events = [{"type": "a", "q": q, "n": n} for n, q in enumerate(["x.y", "x_y", "x.y"])]
+    assert shown([GAUGE | {"name": "m_{q}"}], events) == ["m_x_y 2"]
+
+
+def test_an_event_that_both_sets_and_removes_a_gauge_removes_it(shown):
+    rule = GAUGE | {"remove": {"match": {"type": "b"}}}
+    assert shown([rule], [{"type": "b", "q": q, "n": 1} for q in "xy"]) == []
+
+
+def test_an_empty_map_is_not_merged_with_a_removal(shown):
+    rule = GAUGE | {"match": {"type": "a"}, "each": "e", "defaults": {"q": None}}
+    events = [
+        {"type": "a", "q": "x", "n": {"cpu": 1}, "time": 1},
+        {"type": "a", "n": {}, "time": 3},
+        {"type": "b", "time": 2},
+    ]
+    assert shown([rule | {"remove": {"match": {"type": "b"}}}], events, {"time": "time"}) == []
+
+
+def test_names_that_leave_a_map_read_zero(shown):
+    events = [{"type": "a", "q": "x", "n": {name: 1}} for name in "cde"]
+    lines = shown([GAUGE | {"each": "e"}], events)
+    assert lines == ['m{e="c",q="x"} 0', 'm{e="d",q="x"} 0', 'm{e="e",q="x"} 1']
+
+
+@pytest.mark.parametrize(
+    "value", ["1" * 900_000 + "x", "a" + "\u0301" * 200_000 + "\u0316" * 200_000], ids=len
+)
+def test_text_that_would_take_quadratic_time_is_refused(shown, value):
+    assert shown([GAUGE], [{"type": "a", "q": value, "n": value}]) == []
+
+
+def test_rules_that_match_in_every_combination_share_routes(tmp_path):
+    chance, flags = random.Random(0), [f"f{n}" for n in range(16)]
+    metrics = [{"name": flag, "type": "counter", "match": {flag: True}} for flag in flags]
+    events = [{flag: chance.random() < 0.5 for flag in flags} for _ in range(2000)]
+    local = Local(rules_of(tmp_path, [{"metrics": metrics}]))
+    local.feed(list(map(encoded, events)))
+    for flag in flags:
+        assert f"\n{flag} {sum(event[flag] for event in events)}\n".encode() in local.exposition()
+    assert len(list(local._reducer._intake._decoder.routes)) < router.SPARE_ROUTES + 20
+
+
+def test_the_series_that_events_lead_to_count_as_remembered(tmp_path, monkeypatch):
+    monkeypatch.setattr(reducer, "REMEMBERED_BYTES", 1 << 20)
+    local = Local(rules_of(tmp_path, [{"metrics": [GAUGE | {"each": "e"}]}]))
+    event = {"type": "a", "q": "x" * 1000, "n": dict.fromkeys(map(str, range(2000)), 1)}
+    local.push([encoded(event)], 0)
+    assert local.totals.state.positions.popitem()[1].events == 1
+
+
+def test_booleans_in_conditions_stay_in_the_first_lane(tmp_path, monkeypatch):
+    local = Local(rules_of(tmp_path, [{"metrics": [COUNTER | {"unless": {"dry": True}}]}]))
+    events = [encoded({"type": "a", "q": "x", "dry": False})] * 30_000
+    local.feed(events)
+    monkeypatch.setattr(decoder.Lanes, "try_others", None)
+    local.feed(events)
+    assert b'm{q="x"} 60000' in local.exposition()
+
+
+@pytest.mark.parametrize(("count", "size"), [(40_000, 0), (40, 100_000)])
+def test_one_large_batch_comes_in_slices(count, size):
+    values = [b"%d" % number + b" " * size for number in range(count)]
+    data = fetched([(value, []) for value in values]).batches
+    slices = list(batches.read_records(Fetched(PARTITION, 3, None, 0, [], data)))
+    assert [value for records in slices for value in records.values] == values[3:]
+    assert [offset for records in slices for offset in records.offsets] == list(range(3, count))
+    assert [records.end for records in slices] == [records.offsets[-1] + 1 for records in slices]
+    assert max(len(records.values) for records in slices) < count / 2
+
+
+@pytest.mark.parametrize("size", [50, 50_000])
+@pytest.mark.parametrize("codec", range(1, 6))
+def test_a_batch_that_cannot_be_decompressed_is_called_damaged(codec, size):
+    data = bytearray(fetched([(b"{}", [])]).batches[: batches.HEADER.size])
+    data += b"\x1f\x8b\x08" + bytes(7) + b"\xff" * size
+    data[22] = codec
+    struct.pack_into(">i", data, 8, len(data) - 12)
+    struct.pack_into(">I", data, 17, calc_crc32c(bytes(data[21:])))
+    with pytest.raises(Unavailable, match="damaged"):
+        list(batches.read_records(Fetched(PARTITION, 0, None, 0, [], bytes(data))))
