@@ -63,7 +63,8 @@ class Decoder:
 
     def _shape(self, tag: str | None, taps: list[Tap]) -> Shape:
         worded = [*(self._kinds if tag is None else []), *(f.paths for tap in taps for f in tap.worded)]
-        shape = Shape(2 * len(self._routers) + 2, tag, worded, [f.paths for tap in taps for f in tap.columns])
+        unworded = [field.paths for tap in taps for field, _ in tap.columns]
+        shape = Shape(2 * len(self._routers) + 2, tag, worded, unworded)
         self._routers.append(Router(shape, taps, self.clusters, self._kinds, self.remembered))
         return shape
 

@@ -107,7 +107,7 @@ class Route:
         self.kinds: list[dict[Part, object]] = []
         if not taps:
             self.signatures[0].learners.append(self.kinds.append)
-        fields = [field for tap in taps for field in tap.columns]
+        fields = [field for tap in taps for field, _ in tap.columns]
         # An optional field is mostly absent, so it is kept by index and costs next to nothing when it is.
         self._required: dict[Paths, list[Any]] = {f.paths: [] for f in fields if f.default is None}
         self._optional: dict[Paths, dict[int, Any]] = {
@@ -130,7 +130,7 @@ class Route:
 
         # A field that matters only beside another is looked at only then.
         beside: dict[Paths, set[Paths]] = {paths: set() for paths in self._optional}
-        for field, lead in (item for tap in taps for item in tap.columns.items() if is_optional(item[0])):
+        for field, lead in (item for tap in taps for item in tap.columns if is_optional(item[0])):
             beside[field.paths].add(lead.paths if lead and is_optional(lead) else ())
         leads = [
             paths

@@ -87,7 +87,7 @@ class Tap:
         return self.feed.role != "add"
 
     @cached_property
-    def columns(self) -> dict[Field, Field | None]:
+    def columns(self) -> list[tuple[Field, Field | None]]:
         """What is read afresh from every event, each with the field without which it does not matter."""
         file, feed = self.file, self.feed
         pairs: list[tuple[Field | None, Field | None]] = [(file.source, file.id)] if file.id else []
@@ -95,12 +95,8 @@ class Tap:
             pairs.append((file.time, None))
         elif feed.key and file.watching_since:
             pairs += [(file.watching_since, feed.key), (file.time, feed.key)]
-        columns = {**dict(pairs), **dict.fromkeys([feed.value, feed.key, file.id])}
-        return {
-            field: None if lead and lead.default else lead
-            for field, lead in columns.items()
-            if field and field.paths
-        }
+        pairs += [(field, None) for field in (feed.value, feed.key, file.id)]
+        return [(field, lead) for field, lead in pairs if field and field.paths]
 
     @property
     def worded(self) -> list[Field]:

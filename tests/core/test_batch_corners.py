@@ -78,6 +78,12 @@ def test_a_time_that_does_not_matter_is_not_judged_beside_one_that_does(shown):
     assert shown([rule, listing], events, fields) == ["g 2", "m 2"]
 
 
+def test_a_field_with_two_meanings_is_read_for_both(shown):
+    fields = {"id": "id", "source": "at", "time": "at", "key": "key", "watching_since": "since"}
+    events = [{"type": "a", "q": "x", "id": 1, "at": at} for at in (1, 2, 2)]
+    assert shown([COUNTER], events, fields) == ['m{q="x"} 2']
+
+
 def test_what_one_metric_learns_of_a_cluster_s_watch_holds_for_all_in_the_entry(shown):
     rules = [COUNTER | {"name": name, "match": {"type": name}, "labels": []} for name in "ab"]
     events = [

@@ -51,6 +51,8 @@ def rule_file(chance, prefix):
         )
         if isinstance(rule.get("value"), str) and chance.random() < 0.4:
             defaults[rule["value"]] = None if "each" in rule else chance.choice([None, 2])
+        if "key" in rule:
+            rule["defaults"] = dict.fromkeys(defaults)
         if "p" in labels and rule["type"] == "counter" and chance.random() < 0.5:
             rule |= {"values": {"p": ["x", "Gold"]}, "start_at_zero": ["p"]}
         if "q" in labels and "each" not in rule and chance.random() < 0.3:
