@@ -67,7 +67,7 @@ def command(
                 if not documents.values:
                     continue
                 try:
-                    faults = runner.run(_send(producer, documents.values, limits, timeout))
+                    faults = runner.run(_send(producer, list(documents.values), limits, timeout))
                 except (Unavailable, Refused, KeyboardInterrupt) as error:
                     reached = _reached(name, documents) if producer.has_tried_to_write else ""
                     raise Failure(f"{str(error) or 'interrupted'}{reached}") from None

@@ -66,7 +66,7 @@ async def _show(kafka: KafkaSettings, group: str, last: int, since: float | None
                 _write(event)
             _tell(f"{fate}: {_origin(rejection)}: {rejection.reason}")
     rejected = totals.tallies[tallies.EVENTS].get("rejected", 0)
-    forgotten = f"; it remembers its last {REJECTIONS_KEPT:,} failures" * (rejected > REJECTIONS_KEPT)
+    forgotten = f"; it remembers its last {REJECTIONS_KEPT:,} rejections" * (rejected > REJECTIONS_KEPT)
     _tell(f"{written:,} fetched, of {rejected:,.0f} that group {group} has rejected{forgotten}")
 
 

@@ -57,6 +57,9 @@ rule_options = bundle(
         help="How long an unseen key is kept.",
     ),
     id_window=_limit(
-        "--id-window", DEFAULTS.id_window, "Events of a partition within which a repeated id is dropped."
+        "--id-window",
+        DEFAULTS.id_window,
+        "Events of a partition within which a repeated id is dropped.",
+        most=100_000_000,
     ),
 )

@@ -23,6 +23,9 @@ from pipeline.events.taps import Tap
 from pipeline.events.unmatched import kind_fields
 from pipeline.rules.model import Limits
 
+# With fewer values than this to each odd one, it is quicker to take them all one by one.
+SPARSE = 32
+
 _code = operator.attrgetter("code")
 
 
@@ -100,8 +103,12 @@ class Decoder:
                     return
             self._single(value, faults.get(index), envelope)
 
-        taken = self._lanes.take_joined(values, min([values.braced(), *faults, *records.envelopes]))
-        self._run(values[taken:], taken, faults, records.envelopes, miss)
+        at, odd_ones = 0, sorted({*values.unbraced(), *faults, *records.envelopes})
+        for odd in [*odd_ones, len(values)] if len(odd_ones) * SPARSE <= len(values) else ():
+            if (at := self._lanes.take_joined(values, at, odd)) < odd:
+                break
+            self._run(values[odd : (at := odd + 1)], odd, faults, records.envelopes, miss)
+        self._run(values[at:], at, faults, records.envelopes, miss)
         self._sort(self._lanes.events)
         self._lanes.end_slice()
         return parts

@@ -1,11 +1,14 @@
 """Finds the events in a record, a request body or a piece of a file."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
+
+from pipeline.events.joined import Joined
 
 BOM = b"\xef\xbb\xbf"
 # msgspec raises RecursionError on deep nesting, and UnicodeDecodeError on a bad key.
@@ -32,7 +35,7 @@ class Crowded(Exception):
 class Documents:
     """`values` are pieces of `text`, in order. Each is one event, or something broken in the place of one."""
 
-    values: list[bytes]
+    values: Sequence[bytes]
     text: bytes
     first_line: int = 1
 
@@ -52,13 +55,7 @@ def split(data: bytes, first_line: int = 1) -> Documents:
     """Takes one object, an array, JSON Lines or pretty-printed objects. A broken one costs no neighbour."""
     text = data.removeprefix(BOM)
     body = text.strip()
-    breaks = body.count(b"\n")
-    if (
-        breaks
-        and body.startswith(b"{")
-        and (body.count(b"}\n{") == breaks or body.count(b"}\r\n{") == breaks)
-        and len(lines := body.splitlines()) == breaks + 1
-    ):
+    if b"\n" in body and (lines := Joined.lines(body)) and not lines.unbraced():
         return Documents(lines, text, first_line)
     values = _parse(body)
     return Documents(
@@ -76,7 +73,7 @@ def parts_of(record: bytes) -> list[bytes] | None:
             _object.decode(record)
             return None
         raise Crowded("the record is too large to be split into events")
-    events = split(record).values
+    events = list(split(record).values)
     if len(events) > RECORD_EVENTS:
         raise Crowded(f"the record holds over {RECORD_EVENTS:,} events")
     # Text or binary with line breaks in it is one bad event, not one for each line.

@@ -11,6 +11,7 @@ import numpy as np
 
 from pipeline.errors import Failure
 from pipeline.events.documents import BOM, Documents, is_json, split
+from pipeline.events.joined import BREAK
 from pipeline.rules.model import Limits
 
 READ_BYTES = 1 << 19
@@ -87,7 +88,10 @@ class _Pieces:
 
     def _pass(self, text: bytes) -> int:
         """Moves past `text`, and returns the line on which it starts."""
-        first, self._line = self._line, self._line + text.count(b"\n")
+        first, self._line = (
+            self._line,
+            self._line + int(np.count_nonzero(np.frombuffer(text, np.uint8) == BREAK)),
+        )
         return first
 
     def _too_large(self, text: bytes) -> Documents:

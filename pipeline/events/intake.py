@@ -10,7 +10,7 @@ from itertools import chain
 
 import numpy as np
 
-from pipeline.events.arrays import Hashes, Ints, Mask
+from pipeline.events.arrays import Hashes, Ints, Mask, array_of
 from pipeline.events.cloudevents import structured
 from pipeline.events.decoder import Decoder
 from pipeline.events.documents import split
@@ -67,7 +67,7 @@ class _Fed:
         index = bisect_right(self._starts, event) - 1 if self._parts else event
         part = event - self._starts[index] if self._parts else 0
         if index in self._parts and index not in self._split:
-            self._split[index] = split(self._text[index]).values
+            self._split[index] = list(split(self._text[index]).values)
         value = self._split[index][part] if index in self._parts else self._text[index]
         if envelope := self._envelopes.get(index):
             value = structured(envelope, value)
@@ -197,5 +197,7 @@ def _decide(
 
 def _count_unmatched(route: Route, settled: Settled) -> None:
     settled.outcomes["unmatched"] += len(route)
-    for signature, count in Counter(route.signatures[0].waiting).most_common(MAX_KINDS):
-        settled.unmatched[kind_of(route.kinds[signature])] += count
+    counts = np.bincount(array_of("q", route.signatures[0].waiting))
+    seen = np.flatnonzero(counts)
+    for signature in seen[np.argsort(-counts[seen], kind="stable")[:MAX_KINDS]].tolist():
+        settled.unmatched[kind_of(route.kinds[signature])] += int(counts[signature])

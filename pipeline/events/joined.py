@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.events.arrays import Ints, array_of
 
-BREAK = ord("\n")
+BREAK, RETURN = b"\n\r"
 
 
 class Joined(Sequence[bytes]):
@@ -23,6 +23,16 @@ class Joined(Sequence[bytes]):
         sizes = array_of("q", list(map(len, values)))
         ends = np.cumsum(sizes + 1) - 1
         return cls(b"\n".join(values), ends - sizes, ends)
+
+    @classmethod
+    def lines(cls, text: bytes) -> "Joined | None":
+        """None if a carriage return stands anywhere but before a line feed."""
+        data = np.frombuffer(text, np.uint8)
+        breaks = np.flatnonzero(data == BREAK)
+        returns = data.take(breaks - 1, mode="clip") == RETURN
+        if b"\r" in text and np.count_nonzero(data == RETURN) != np.count_nonzero(returns):
+            return None
+        return cls(text, np.append(0, breaks + 1), np.append(breaks - returns, len(text)))
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -41,14 +51,12 @@ class Joined(Sequence[bytes]):
         starts, ends = self.starts[first:end], self.ends[first:end]
         return Joined(self.text[starts[0] : ends[-1]], starts - starts[0], ends - starts[0])
 
-    def braced(self) -> int:
-        """How many values, from the first on, start with `{` and end with `}`.
+    def unbraced(self) -> list[int]:
+        """The values that do not start with `{` and end with `}`.
 
-        No JSON value can run from one such to the next: `}`, a line break and `{` are never inside one.
+        No JSON value can run from one that does to the next: `}`, a line break and `{` are never inside one.
         """
-        if not self.text:
-            return 0
-        data = np.frombuffer(self.text, np.uint8)
+        data = np.frombuffer(self.text or b" ", np.uint8)
         first, last = data.take(self.starts, mode="clip"), data.take(self.ends - 1, mode="clip")
-        others = np.flatnonzero((first != ord("{")) | (last != ord("}")) | (self.ends - self.starts < 2))
-        return int(others[0]) if len(others) else len(self)
+        others = (first != ord("{")) | (last != ord("}")) | (self.ends - self.starts < 2)
+        return list(np.flatnonzero(others).tolist())

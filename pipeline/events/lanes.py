@@ -42,37 +42,36 @@ class Lanes:
         self._by_tag: dict[object, Shape] = {}
         self._misses: list[tuple[int, Lane]] = []
         self._slow_events = 0.0
-        self._build()
-
-    def _build(self) -> None:
         self._lanes: list[Lane] = [self._any_plain, self._any_enveloped]
+        self.current = self._lanes[0]
+        # The quickest lanes take long to make, so a short file goes without.
         self._strides: list[Stride] = []
         self._several: list[Callable[[bytes], list[Any]]] = []
+
+    def _build(self) -> None:
         # One struct alone is no union: it would also take an event that has no tag.
         if len(self._tagged) > 1:
             forms = zip(*(shape.tagged() for shape in self._tagged.values()), strict=True)
             unions = [msgspec.json.Decoder(reduce(operator.or_, structs)) for structs in forms]
-            self._lanes[:0] = [partial(_decode_each, self.events, union.decode) for union in unions]
+            self._lanes[:-2] = [partial(_decode_each, self.events, union.decode) for union in unions]
             self._strides = [partial(_decode_span, union) for union in unions]
             arrays = [msgspec.json.Decoder(GenericAlias(list, union.type)).decode for union in unions]
             self._several = [*(partial(_decode_lines, union) for union in unions), *arrays]
-        self.current = self._lanes[0]
         self._misses.clear()
 
-    def take_joined(self, values: Joined, most: int) -> int:
-        """Decodes as many of the first `most` values as it can with no object for each, and says how many.
+    def take_joined(self, values: Joined, at: int, end: int) -> int:
+        """Decodes values from `at` towards `end` with no object for each, and says how far it got.
 
         They must be braced, so that each holds an event or more. Steps start small, as a failure wastes one.
         """
-        taken = 0
         for stride in (*self._strides, self._mostly_untagged):
             with suppress(*MISS):
-                while step := min(most - taken, 4 * taken + 1, MAX_STEP):
-                    if len(events := stride(values, taken, taken + step)) != step:
+                while step := min(end - at, 4 * at + 1, MAX_STEP):
+                    if len(events := stride(values, at, at + step)) != step:
                         break
                     self.events += events
-                    taken += step
-        return taken
+                    at += step
+        return at
 
     def take_several(self, value: bytes) -> int:
         """Decodes an array or JSON Lines whole, if all its events have known tags. Says how many it held."""
@@ -91,15 +90,18 @@ class Lanes:
         known = list(compress(count(), map(shapes.__contains__, tags))) if shapes else []
         if len(events) != end - start or len(known) > max(len(events) / 3, MISSES_TO_CHANGE):
             return []
-        for index in known:
-            events[index] = shapes[tags[index]].decode(values[start + index])
+        again = Joined(values.text, values.starts[start:end][known], values.ends[start:end][known])
+        for index, value in zip(known, again, strict=True):
+            events[index] = shapes[tags[index]].decode(value)
         return events
 
     def end_slice(self) -> None:
         """Goes back to the best lane, and teaches it new words once missing them has cost as much."""
         vocabularies = [shape.vocabulary for shape in self._tagged.values()]
-        if any(vocabulary.has_changed for vocabulary in vocabularies):
-            self._slow_events += len(self.events) / (EVENTS_PER_MISS if self.current is self._lanes[0] else 2)
+        if not self._strides or any(vocabulary.has_changed for vocabulary in vocabularies):
+            self._slow_events += len(self.events) / (
+                EVENTS_PER_MISS if self._strides and self.current is self._lanes[0] else 2
+            )
             if self._slow_events > MISSES_TO_LEARN + sum(map(len, vocabularies)) / 2:
                 self._slow_events = 0
                 self._build()

@@ -96,7 +96,7 @@ def _slices(partition: Partition, pieces: list[Piece], start: int) -> Iterator[R
             yield Records(partition, [], [], [], max(afters))
         return
     timestamps = np.repeat(times, counts) + framed.time_deltas * np.repeat(timed, counts)
-    headers = framed.headers(cloudevents.HEADERS) if framed.may_have_header(cloudevents.HEADERS[0]) else []
+    headers = framed.headers(cloudevents.HEADERS)
     values, oversize = framed.values(), ~np.repeat(whole, counts)
     # The batch that fills a slice mostly runs a little over, which is not worth a slice of its own.
     by_size = values.starts.searchsorted(range(values.starts[skip], values.ends[-1], 2 * SLICE_BYTES))

@@ -6,7 +6,7 @@ makes four objects for each record, which costs as much as decoding its JSON, an
 that is not UTF-8.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import IO, Any
 
@@ -20,6 +20,7 @@ from pipeline.events.joined import BREAK, Joined
 MAX_HEADERS = 256
 # Up to this many bytes between values, it is quicker to overwrite them than to copy the values out.
 BLANK_BYTES = 24
+GUESSES = 3
 PADDING = bytes(32)
 
 # By a record's first two bytes: its size with its length, or None where the length takes a third byte.
@@ -46,13 +47,21 @@ class Framed:
         self._starts, self._ends = self._texts(at)
 
     def _guess_records(self, count: int) -> Ints | None:
-        """The places after the records' lengths, if each ends in `}` and a count of no headers."""
+        """The places after the records' lengths, if nearly all end in `}` and a count of no headers."""
+        size = len(self._data) - len(PADDING)
         ends = np.flatnonzero(self._data == ord("}")) + 2
-        ends = ends[self._data.take(ends - 1) == 0]
-        if len(ends) != count or not count:
-            return None
-        lengths, at = self._varints(np.concatenate([[0], ends[:-1]]))
-        return at if ends[-1] == len(self._data) - len(PADDING) and (at + lengths == ends).all() else None
+        starts = np.append(0, ends[(self._data.take(ends - 1) == 0) & (ends < size)])
+        # A record that ends otherwise hides the next one's start, which its own length then gives away.
+        for _ in range(GUESSES if count / 2 < len(starts) <= count else 0):
+            lengths, at = self._varints(starts)
+            ends = at + lengths
+            wrong = np.flatnonzero(ends != np.append(starts[1:], size))
+            if not len(wrong):
+                return at if len(at) == count else None
+            if (lengths < 0).any() or ends.max() > size:
+                break
+            starts = np.insert(starts, wrong + 1, ends[wrong])
+        return None
 
     def _varints(self, at: Ints) -> tuple[Ints, Ints]:
         """The numbers at these places, and the places after them."""
@@ -69,12 +78,13 @@ class Framed:
         sizes, starts = self._varints(at)
         return starts, starts + np.maximum(sizes, 0)
 
-    def may_have_header(self, name: bytes) -> bool:
-        """In any letter case."""
-        return bool(self._data.take(self._ends).any()) and (name in self._body or name in self._body.lower())
+    def headers(self, names: Sequence[bytes]) -> list[list[bytes]]:
+        """For each name, every record's header of that name in any letter case, or b"" where it has none.
 
-    def headers(self, names: Iterable[bytes]) -> list[list[bytes]]:
-        """For each name, every record's header of that name in any letter case. Empty where it has none."""
+        The list is empty if no record has the first.
+        """
+        if not self._data.take(self._ends).any():
+            return []
         bounds = {name: np.zeros((2, len(self._ends)), np.int64) for name in names}
         counts, at = self._varints(self._ends)
         rows = np.arange(len(counts))
@@ -87,6 +97,8 @@ class Framed:
                     spelled = sliding_window_view(self._data, len(name))[name_starts[alike]] | np.uint8(32)
                     alike = alike[spelled.view(f"S{len(name)}").ravel() == bytes(c | 32 for c in name)]
                     found[:, rows[alike]] = starts[alike], at[alike]
+        if not bounds[names[0]].any():
+            return []
         body = bytes(self._body)
         return [list(Joined(body, *found)) for found in bounds.values()]
 

@@ -2,7 +2,9 @@
 
 import time
 from array import array
+from collections.abc import Sequence
 
+from pipeline.events.joined import Joined
 from pipeline.events.records import Partition, Records, Rejection
 from pipeline.ledger import tallies
 from pipeline.ledger.records import Open, Position, Rules
@@ -12,7 +14,7 @@ from pipeline.rules.model import RuleSet
 from pipeline.stages.exposition import Writer
 
 PARTITION = Partition("", 0)
-SLICE_RECORDS = 4096
+SLICE_RECORDS = 8192
 
 
 class Local:
@@ -25,15 +27,15 @@ class Local:
         self.totals.apply(Open([(PARTITION, Position(0, 0))]), self._now)
         self._reducer = Reducer(self.totals, [PARTITION])
 
-    def feed(self, values: list[bytes]) -> list[Rejection]:
+    def feed(self, values: Sequence[bytes]) -> list[Rejection]:
         """Counts the records now. Returns those that failed, each with its index in `values` as `record`."""
         return self.push(values, 0) + self.flush()
 
-    def push(self, values: list[bytes], first: int) -> list[Rejection]:
+    def push(self, values: Sequence[bytes], first: int) -> list[Rejection]:
         """Takes records numbered from `first`. They may wait, and their failures too, until `flush`."""
-        failed = []
-        for at in range(0, len(values), SLICE_RECORDS):
-            piece = values[at : at + SLICE_RECORDS]
+        failed, joined = [], Joined.of(values)
+        for at in range(0, len(joined), SLICE_RECORDS):
+            piece = joined.part(at, at + SLICE_RECORDS)
             offsets, stamps = (
                 range(first + at, first + at + len(piece)),
                 array("q", [int(self._now * 1000)]) * len(piece),

@@ -3,12 +3,14 @@
 from typing import Literal
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
+from pipeline.events.arrays import Hashes, Ints
 from pipeline.events.records import Partition, Rejection
 from pipeline.rules.model import RuleSet
-from pipeline.stages.changes import Change
+from pipeline.stages.changes import HASH, STEP, Change, packed, unpacked
 
 
 class Position(Struct, frozen=True, omit_defaults=True):
@@ -23,10 +25,21 @@ class Position(Struct, frozen=True, omit_defaults=True):
 
 
 class Ids(Struct):
-    """The ids of some events (HASH), and their places in the partition (PLACE)."""
+    """The ids of some events (HASH), and the steps (STEP) from `newest` to each one's place in turn."""
 
     hashes: bytes
-    places: bytes
+    steps: bytes
+    newest: int
+
+    @classmethod
+    def of(cls, hashes: Hashes, places: Ints) -> "Ids":
+        newest = int(places.max())
+        return cls(packed(hashes, HASH), packed(np.diff(places, prepend=newest), STEP), newest)
+
+    def arrays(self) -> tuple[Hashes, Ints]:
+        return unpacked(self.hashes, HASH), self.newest + np.cumsum(
+            unpacked(self.steps, STEP), dtype=np.int64
+        )
 
 
 class Span(Struct, omit_defaults=True):

@@ -13,8 +13,7 @@ from pipeline.events.reads import Accepted
 from pipeline.events.records import Partition, Records, Rejection
 from pipeline.events.taps import Tap
 from pipeline.ledger.records import Entry, Ids, Position, Span
-from pipeline.ledger.totals import REJECTIONS_KEPT, Totals
-from pipeline.stages.changes import HASH, PLACE, packed, unpacked
+from pipeline.ledger.totals import Totals, most_recent
 from pipeline.stages.registry import reduction_for
 
 # Enough events that the cost of an array operation is its items', and few enough to stay in the cache.
@@ -36,8 +35,7 @@ class Reducer:
         self._windows = {partition: IdWindow(state.rules.limits.id_window) for partition in self._starts}
         for partition, window in self._windows.items():
             if known := state.ids.get(partition):
-                hashes, places = b"".join(i.hashes for i in known), b"".join(i.places for i in known)
-                window.repeats(unpacked(hashes, HASH), unpacked(places, PLACE))
+                window.repeats(*map(np.concatenate, zip(*(ids.arrays() for ids in known), strict=True)))
         self._build()
         self._begin_entry()
 
@@ -127,7 +125,7 @@ class Reducer:
             dict(self._failures),
             dict(self._unmatched.most_common(MAX_KINDS)),
             self._newest,
-            [rejection for rejection, _ in rejected[-REJECTIONS_KEPT:]],
+            most_recent([rejection for rejection, _ in rejected]),
         )
         self._starts = dict(self.positions)
         if self._intake.remembered_bytes >= REMEMBERED_BYTES:
@@ -141,5 +139,5 @@ class Reducer:
             hashes, places = map(np.concatenate, zip(*self._ids[partition], strict=True))
             live = places >= span.end.events - self._rules.limits.id_window
             if live.any():
-                span.ids = Ids(packed(hashes[live], HASH), packed(places[live], PLACE))
+                span.ids = Ids.of(hashes[live], places[live])
         return span

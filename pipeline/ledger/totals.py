@@ -11,7 +11,7 @@ from pipeline.ledger import tallies
 from pipeline.ledger.records import CatchUp, Entry, Ids, Jump, Open, Position, Record, Reset, Rules, Tick
 from pipeline.ledger.tallies import Saved as SavedTallies
 from pipeline.rules.model import RuleSet
-from pipeline.stages.changes import PLACE, Clock, unpacked
+from pipeline.stages.changes import Clock
 from pipeline.stages.exposition import Family
 from pipeline.stages.memory import Memory, SavedMemory
 from pipeline.stages.registry import Registry, SavedStage
@@ -22,7 +22,19 @@ LEASE_SECONDS = 8.0
 SILENCE_SECONDS = 30.0
 CATCH_UP_SECONDS = 600.0
 REJECTIONS_KEPT = 1000
+COUNTED_FAILURES_KEPT = 100
 UNMATCHED_KINDS_KEPT = 100
+
+
+def most_recent(failures: list[Rejection]) -> list[Rejection]:
+    """Failures of events that were counted all the same have room of their own, and push out no rejection."""
+    room = {False: REJECTIONS_KEPT, True: COUNTED_FAILURES_KEPT}
+    kept = []
+    for failure in reversed(failures):
+        if room[failure.counted]:
+            room[failure.counted] -= 1
+            kept.append(failure)
+    return kept[::-1]
 
 
 class Backlog(Struct):
@@ -142,7 +154,7 @@ class Totals:
             if cluster in newest or len(newest) < state.rules.limits.series:
                 newest[cluster] = max(newest.get(cluster, 0), min(timestamp / 1000, state.clock.now))
         if entry.rejections:
-            state.rejections = (state.rejections + entry.rejections)[-REJECTIONS_KEPT:]
+            state.rejections = most_recent(state.rejections + entry.rejections)
         for kind, count in entry.unmatched.items():
             state.unmatched[kind] = state.unmatched.pop(kind, 0) + count
         for kind in list(state.unmatched)[:-UNMATCHED_KINDS_KEPT]:
@@ -153,7 +165,7 @@ class Totals:
         kept = self.state.ids.setdefault(partition, [])
         if ids:
             kept.append(ids)
-        while kept and unpacked(kept[0].places, PLACE).max() < oldest_place:
+        while kept and kept[0].newest < oldest_place:
             del kept[0]
 
     def _tick(self, tick: Tick) -> bool:

@@ -13,7 +13,7 @@ from pipeline.ledger.reducer import Reducer
 from pipeline.service.retry import Signal, Troubles
 
 # While events trickle in, the broker gathers them for a moment, so that they too are handled in batches.
-GATHER_SECONDS = 0.25
+GATHER_SECONDS = 0.4
 GATHER_BYTES = 256 << 10
 IDLE_SECONDS = 2.0
 REGROUP_SECONDS = 0.5

@@ -7,7 +7,7 @@ from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
 # Arrays travel as little-endian bytes.
-INDEX, HASH, FLOAT, PLACE = "<u4", "<u8", "<f8", "<i8"
+INDEX, HASH, FLOAT, STEP = "<u4", "<u8", "<f8", "<i4"
 
 
 def packed(array: ArrayLike, kind: str) -> bytes:

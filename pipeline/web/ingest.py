@@ -149,7 +149,7 @@ class Ingest:
         return data
 
     async def _publish(self, documents: Documents) -> dict[str, int]:
-        values = documents.values
+        values = list(documents.values)
         if not documents.text.strip():
             raise Refusal(400, "the body is empty")
         faults: dict[int, str] = {}

@@ -14,6 +14,7 @@ from pipeline.kafka.cluster import Fetched
 from pipeline.kafka.errors import Unavailable
 from pipeline.ledger import reducer
 from pipeline.ledger.local import Local
+from tests.support.counting import Counting
 from tests.support.fetches import PARTITION, fetched, rules_of, run
 
 COUNTER = {"name": "m", "type": "counter", "match": {"type": ["a", "b"]}, "labels": ["q"]}
@@ -181,3 +182,13 @@ def test_a_batch_that_cannot_be_decompressed_is_called_damaged(codec, size):
     struct.pack_into(">I", data, 17, calc_crc32c(bytes(data[21:])))
     with pytest.raises(Unavailable, match="damaged"):
         list(batches.read_records(Fetched(PARTITION, 0, None, 0, [], bytes(data))))
+
+
+def test_a_broken_rule_on_counted_events_pushes_out_no_rejection():
+    broken = (
+        "metrics: [{name: x_total, type: counter, match: {type: mesos.offer_received}, labels: [absent]}]"
+    )
+    counting = Counting(broken, packs=True).feed(b"{bad")
+    counting.feed(*[{"type": "mesos.offer_received", "hostname": "n1"}] * 2000)
+    kept = counting.local.totals.state.rejections
+    assert [failure.counted for failure in kept] == [False] + [True] * 100

@@ -19,8 +19,8 @@ class NoLanes(lanes.Lanes):
     def _build(self):
         self._lanes, self._several, self.current = [self.binary], [], self.binary
 
-    def take_joined(self, _values, _most):
-        return 0
+    def take_joined(self, _values, at, _end):
+        return at
 
     def try_others(self, _value):
         return False
