@@ -48,6 +48,8 @@ class Joined(Sequence[bytes]):
         return iter(values)
 
     def part(self, first: int, end: int) -> "Joined":
+        if first == 0 and end >= len(self):
+            return self
         starts, ends = self.starts[first:end], self.ends[first:end]
         return Joined(self.text[starts[0] : ends[-1]], starts - starts[0], ends - starts[0])
 

@@ -83,7 +83,7 @@ def test_a_flood_of_distinct_values_levels_off_and_leaves_steady_series_alone(mo
     limited = "overrides: [{name: mesos_offers_received, max_series: 1000, expire_after: 90s}]"
     counting, steady, held = Counting(limited, packs=True), [offer(f"steady{n}") for n in range(10)], []
     # msgspec keeps the structs of the last 64 decoders, so memory is level only once it has that many.
-    monkeypatch.setattr(lanes, "MISSES_TO_LEARN", 0)
+    monkeypatch.setattr(lanes, "MISSES_TO_LEARN", -100)
     for _ in range(64):
         Counting(limited, packs=True).feed(*steady)
     for start in range(0, 200_000, 20_000):
