@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial, reduce
-from itertools import compress, count
 from types import GenericAlias
 from typing import Any
 
@@ -40,6 +39,7 @@ class Lanes:
         self.events: list[Any] = []
         self._tagged, self._other = tagged, other
         self._by_tag: dict[object, Shape] = {}
+        self._foreign: set[object] = set()
         self._misses: list[tuple[int, Lane]] = []
         self._slow_events = 0.0
         self._lanes: list[Lane] = [self._any_plain, self._any_enveloped]
@@ -85,14 +85,15 @@ class Lanes:
     def _mostly_untagged(self, values: Joined, start: int, end: int) -> list[Any]:
         """An event with a known tag is decoded twice here, so this gives up if many have one."""
         events = _decode_span(self._other.decoder, values, start, end)
-        tags = [event.f0 for event in events]
-        shapes = {tag: shape for tag in set(tags) if (shape := self.shape_of(tag)) is not self._other}
-        known = list(compress(count(), map(shapes.__contains__, tags))) if shapes else []
+        foreign = self._foreign
+        known = [index for index, event in enumerate(events) if event.f0 not in foreign]
         if len(events) != end - start or len(known) > max(len(events) / 3, MISSES_TO_CHANGE):
             return []
         again = Joined(values.text, values.starts[start:end][known], values.ends[start:end][known])
         for index, value in zip(known, again, strict=True):
-            events[index] = shapes[tags[index]].decode(value)
+            tag = events[index].f0
+            if (shape := self._by_tag.get(tag) or self.shape_of(tag)) is not self._other:
+                events[index] = shape.decode(value)
         return events
 
     def end_slice(self) -> None:
@@ -129,6 +130,8 @@ class Lanes:
         shape = self._tagged.get(composed(tag.strip()), self._other) if isinstance(tag, str) else self._other
         if len(self._by_tag) < MAX_TAGS and (tag is None or (isinstance(tag, str) and len(tag) < 256)):
             self._by_tag[tag] = shape
+            if shape is self._other:
+                self._foreign.add(tag)
         return shape
 
     def _any_plain(self, values: Iterator[bytes]) -> None:

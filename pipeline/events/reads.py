@@ -182,8 +182,9 @@ class RouteReader:
         bad = np.zeros(self._count, np.bool_)
         bad[np.searchsorted(ends, np.flatnonzero(unreadable), "right")] = True
         self._fault(bad, value, "holds something that is not a number within ±2^63")
-        scaled = _scaled(np.where(unreadable, 0, numbers), scale)
-        return lambda index: list(scaled[ends[index] - sizes[index] : ends[index]].tolist())
+        scaled: list[float] = _scaled(np.where(unreadable, 0, numbers), scale).tolist()
+        bounds = [0, *ends.tolist()]
+        return lambda index: scaled[bounds[index] : bounds[index + 1]]
 
     def _times(self, time: Field | None, applies: Mask) -> Floats:
         recorded = self._timestamps[self._rows] / 1000

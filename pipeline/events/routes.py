@@ -110,8 +110,8 @@ class Route:
         fields = [field for tap in taps for field, _ in tap.columns]
         # An optional field is mostly absent, so it is kept by index and costs next to nothing when it is.
         self._required: dict[Paths, list[Any]] = {f.paths: [] for f in fields if f.default is None}
-        self._optional: dict[Paths, dict[int, Any]] = {
-            f.paths: {} for f in fields if f.paths not in self._required
+        self._optional: dict[Paths, tuple[list[Any], list[int]]] = {
+            f.paths: ([], []) for f in fields if f.paths not in self._required
         }
         self._rows: list[Ints] = []
         self._matching: list[bytes] = []
@@ -123,19 +123,22 @@ class Route:
         def keep(paths: Paths, indent: str = "") -> Iterable[str]:
             value = shape.expression(paths)
             yield f"{indent}if {value} is not None:"
-            yield f"{indent} {shape.bind(self._optional[paths])}[{index}] = {value}"
+            values, indexes = map(shape.bind, self._optional[paths])
+            yield f"{indent} {values}.append({value}); {indexes}.append({index})"
 
         def is_optional(field: Field | None) -> bool:
             return field is not None and field.paths in self._optional
 
-        # A field that matters only beside another is looked at only then.
+        # A field that matters only beside one other is looked at only then.
         beside: dict[Paths, set[Paths]] = {paths: set() for paths in self._optional}
         for field, lead in (item for tap in taps for item in tap.columns if is_optional(item[0])):
             beside[field.paths].add(lead.paths if lead and is_optional(lead) else ())
         leads = [
             paths
             for paths in beside
-            if () in beside[paths] or any(() not in beside[p] for p in beside[paths])
+            if () in beside[paths]
+            or len(beside[paths]) > 1
+            or any(() not in beside[p] for p in beside[paths])
         ]
         for lead_paths in leads:
             yield from keep(lead_paths)
@@ -173,11 +176,13 @@ class Route:
         """The values that the waiting events have, and which events those are unless it is all of them."""
         if (sparse := self._optional.get(paths)) is None:
             return self._required.get(paths, []), None
-        return list(sparse.values()), None if len(sparse) == len(self) else array_of("q", list(sparse))
+        values, indexes = sparse
+        return values, None if len(values) == len(self) else array_of("q", indexes)
 
     def clear(self) -> None:
-        for sparse in self._optional.values():
-            sparse.clear()
+        for values, indexes in self._optional.values():
+            values.clear()
+            indexes.clear()
         for dense in (*self._required.values(), *(s.waiting for s in self.signatures)):
             dense.clear()
         self._rows, self._matching = [], []

@@ -19,7 +19,7 @@ from pipeline.stages.registry import reduction_for
 # Enough events that the cost of an array operation is its items', and few enough to stay in the cache.
 SETTLE_EVENTS = 65_536
 SETTLE_BYTES = 16 << 20
-ENTRY_EVENTS = 400_000
+ENTRY_EVENTS = 800_000
 REMEMBERED_BYTES = 192 << 20
 REJECTED_BYTES = 16 << 20
 

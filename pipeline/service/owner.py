@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 ENTRY_SECONDS = 0.2
 # Far behind, nobody is waiting for the next event, and fewer entries cost less.
-BEHIND_ENTRY_SECONDS = 1.0
+BEHIND_ENTRY_SECONDS = 2.0
 BEHIND_OFFSETS = 50_000
 LOOK_SECONDS = 1.0
 FAILED_PAUSE = 0.2
@@ -93,17 +93,24 @@ class Owner:
             await asyncio.sleep(FAILED_PAUSE)
 
     async def _write_entries(self, reader: Reader, totals: Totals, must_end: Callable[[], bool]) -> None:
-        reducer, due, ending = reader.reducer, 0.0, False
+        reducer, began, ending = reader.reducer, -math.inf, False
+
+        def is_urgent() -> bool:
+            return reducer.is_full or must_end()
+
+        def is_wanted() -> bool:
+            lag = sum(end - reducer.positions[partition].offset for partition, end in reader.ends.items())
+            return lag <= BEHIND_OFFSETS or is_urgent()
+
         while not ending:
             await self.changed.until(lambda: reducer.has_work or must_end(), LOOK_SECONDS)
-            await self.changed.until(lambda: reducer.is_full or must_end(), due - time.monotonic())
+            await self.changed.until(is_urgent, max(began + ENTRY_SECONDS - time.monotonic(), 0))
+            await self.changed.until(is_wanted, max(began + BEHIND_ENTRY_SECONDS - time.monotonic(), 0))
             ending, began, fold = must_end(), time.monotonic(), self._ledger.fold
             if not (fold and fold.totals is totals and reducer.follows(totals)):
                 return
             if reducer.has_work and not await self._write(reducer):
                 return
-            lag = sum(end - reducer.positions[partition].offset for partition, end in reader.ends.items())
-            due = began + (BEHIND_ENTRY_SECONDS if lag > BEHIND_OFFSETS else ENTRY_SECONDS)
 
     async def _write(self, reducer: Reducer) -> bool:
         entry, rejected = reducer.take_entry(time.time())

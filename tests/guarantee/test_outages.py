@@ -67,15 +67,15 @@ def test_it_stops_reading_while_it_cannot_write(group, relay, kafka):
     eventually(lambda: has_no_lag(replica))
     relay.swallows = lambda key, _: key == PRODUCE
     record = "\n".join([json.dumps({"type": "done", "queue": "a", "seconds": 1})] * 1000).encode()
-    produce(kafka, group.topic, [record] * 2000, partitions=4, compression_type="lz4")
+    produce(kafka, group.topic, [record] * 3000, partitions=4, compression_type="lz4")
     readings = [0]
 
     def levelled_off():
         readings.append(replica.own()["schedmetrics_consumed_events_total"])
-        return readings[-1] == readings[-2] >= 400_000
+        return readings[-1] == readings[-2] >= 800_000
 
     eventually(levelled_off, interval=1)
-    assert readings[-1] < 1_000_000
+    assert readings[-1] < 2_000_000
     relay.swallows = lambda *_: False
     relay.cut()
-    assert outcome(replica.totals_at(2_000_000), "counted") == 2_000_000
+    assert outcome(replica.totals_at(3_000_000), "counted") == 3_000_000
