@@ -5,6 +5,7 @@ import atexit
 import logging
 import os
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,6 +23,8 @@ log = logging.getLogger("pipeline.publish")
 CLOSE_SECONDS = 5.0
 LINGER_SECONDS = 0.05
 WORTH_SENDING_BYTES = 1 << 20
+TURN_BYTES = 4 << 20
+TURN_EVENTS = 64
 # What Python needs to hold an event, beyond its JSON.
 OVERHEAD_BYTES = 100
 
@@ -98,6 +101,9 @@ class Sender:
                 self._accepted += 1
                 if self._thread is None:
                     self._start()
+        # A caller that never pauses would keep the interpreter from the sender, and overrun a healthy Kafka.
+        if not self._accepted % TURN_EVENTS and TURN_BYTES < self._bytes < self._limit - size:
+            time.sleep(0)
 
     def drop_invalid(self, error: Exception) -> None:
         with self._lock:
