@@ -31,7 +31,7 @@ KAFKA_SECONDS = 15.0
 # How many of the largest bodies may be held at once, which matters while Kafka is away.
 BODIES_HELD = 8
 NAMED_EVENTS = 1000
-SLICE_EVENTS = 4096
+SLICE_EVENTS = 8192
 SMALL_BYTES = 16 << 10
 REHEARSED_BYTES = 32 << 20
 
