@@ -45,7 +45,7 @@ def scrape(bench):
     go = CONTENDERS["go-tuned"]
     go.build()
     # Long enough for two scrapes of each kind in a run.
-    longer = Bench(bench.address, bench.runs, max(bench.seconds, 4))
+    longer = Bench(bench.address, bench.runs, max(bench.seconds, 7))
     results = [longer.measure("samples-100k", each, encodings=["identity", "gzip"]) for each in (OURS, go)]
     for encoding, word in ("identity", "plain"), ("gzip", "gzipped"):
         ours, theirs = (result.scrape_seconds(encoding) * 1000 for result in results)
