@@ -82,7 +82,8 @@ def command(
             runner.run(producer.__aexit__())
             if published or left_out or not sys.exception():
                 report(
-                    f"{published:,} events published to {topic}" + f", {left_out:,} left out" * bool(left_out)
+                    f"{published:,} event{'s' * (published != 1)} published to {topic}"
+                    + f", {left_out:,} left out" * bool(left_out)
                 )
     sys.exit(1 if left_out else 0)
 
